@@ -1,0 +1,1 @@
+"""Instances, geometry, image reading, dataset formats and metrics. Nothing here needs torch."""

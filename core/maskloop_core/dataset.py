@@ -1,0 +1,51 @@
+"""The records that every part of maskloop exchanges: instances, the images they lie on, and sets of those."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from maskloop_core.mask import Mask
+
+
+class Provenance(StrEnum):
+    DRAWN = "drawn"  # drawn, prompted or edited by a person
+    APPROVED = "approved"  # a pre-label that a person submitted untouched
+    MODEL = "model"  # nobody has reviewed it
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VAL = "val"
+    TEST = "test"
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """One object, whatever its pieces and holes."""
+
+    label: str
+    mask: Mask
+    provenance: Provenance = Provenance.DRAWN
+    score: float | None = None
+    box_only: bool = False  # the source gave a box without an outline; `mask` is that box, filled
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One image and its objects. In a labelled dataset, no instances means a background example."""
+
+    name: str  # unique within its dataset
+    path: Path
+    size_hw: tuple[int, int]  # upright
+    instances: tuple[Instance, ...] = ()
+    partial: bool = False  # some objects are unlabelled, so the image says nothing about background
+    split: Split | None = None
+    group: str | None = None  # samples of one group stay in one split
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    classes: tuple[str, ...]  # a class's id is its position
+    samples: tuple[Sample, ...]

@@ -1,0 +1,1 @@
+"""The Label Studio backend, the labelling loop and the command line."""

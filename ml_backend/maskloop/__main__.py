@@ -1,0 +1,3 @@
+from maskloop.cli import main
+
+main()

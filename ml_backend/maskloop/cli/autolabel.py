@@ -1,0 +1,5 @@
+"""The labelling loop without Label Studio."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Moving labels between Label Studio and dataset formats."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Training, evaluating, deploying and running the segmenters."""
+
+import typer
+
+app = typer.Typer()

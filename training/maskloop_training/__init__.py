@@ -1,0 +1,1 @@
+"""Training, evaluation and deployment of the three segmenters."""

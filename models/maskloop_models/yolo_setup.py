@@ -1,0 +1,60 @@
+"""The one door to Ultralytics: its layers and losses, imported offline and without their side effects.
+
+Importing Ultralytics probes DNS, writes a settings file in the user's home, and changes the whole process:
+OpenMP and OpenCV drop to one thread, and `PIL.Image.open` is replaced by a version that tries to install a
+package when it meets a damaged file. All of that is prevented or put back here.
+
+Its downloads, analytics, experiment loggers and Platform client hang off its `YOLO` class, trainers and
+dataset checks, none of which maskloop uses.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cv2
+import numpy as np
+import platformdirs
+import torch
+from PIL import Image
+
+__all__ = [
+    "C2PSA",
+    "SPPF",
+    "C2f",
+    "C3k2",
+    "Concat",
+    "Conv",
+    "Detect",
+    "Segment",
+    "initialize_weights",
+    "make_anchors",
+    "v8DetectionLoss",
+    "v8SegmentationLoss",
+]
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    environment, opencv_threads = dict(os.environ), cv2.getNumThreads()
+    patched = Image.open, torch.save
+    os.environ.update(
+        YOLO_CONFIG_DIR=str(platformdirs.user_cache_path("maskloop")),
+        YOLO_VERBOSE="false",  # its logger writes to stdout
+    )
+    try:
+        with np.printoptions():
+            yield
+    finally:
+        Image.open, torch.save = patched
+        cv2.setNumThreads(opencv_threads)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+with _contained():
+    from ultralytics.nn.modules import C2PSA, SPPF, C2f, C3k2, Concat, Conv, Detect, Segment
+    from ultralytics.utils.loss import v8DetectionLoss, v8SegmentationLoss
+    from ultralytics.utils.tal import make_anchors
+    from ultralytics.utils.torch_utils import initialize_weights

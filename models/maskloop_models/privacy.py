@@ -4,7 +4,8 @@ import os
 
 _OPT_OUTS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",  # NNCF reports through the same package
+    "ORT_DISABLE_TELEMETRY": "1",
     "YOLO_AUTOINSTALL": "false",
     "YOLO_OFFLINE": "true",
 }

@@ -1,0 +1,12 @@
+"""SAM2.1: encode an image once, then turn any number of clicks and boxes into masks.
+
+On a CPU, neither importing this package nor running converted weights imports PyTorch.
+"""
+
+from maskloop_models.sam2.decoder import Decoder
+from maskloop_models.sam2.encoder import Encoder
+from maskloop_models.sam2.loading import Sam2, load_sam2
+from maskloop_models.sam2.records import Features, Prompt, ScoredMask
+from maskloop_models.sam2.weights import DEFAULT_MODEL
+
+__all__ = ["DEFAULT_MODEL", "Decoder", "Encoder", "Features", "Prompt", "Sam2", "ScoredMask", "load_sam2"]

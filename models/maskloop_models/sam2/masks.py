@@ -1,0 +1,66 @@
+"""From SAM2's 256x256 logits to a clean mask in image pixels, touching only the object's own box."""
+
+import cv2
+import numpy as np
+
+from maskloop_core.mask import EMPTY_MASK, Mask
+from maskloop_models.sam2.records import GRID, LOGITS_PER_CELL, Prompt
+
+_SIDE = GRID * LOGITS_PER_CELL
+# A piece or hole is noise if it is below both of these.
+_NOISE_LOGITS = 32
+_NOISE_SHARE_OF_OBJECT = 0.05
+
+
+def logits_to_mask(
+    logits: np.ndarray, origin_xy: tuple[int, int], size_hw: tuple[int, int], prompt: Prompt
+) -> Mask:
+    """Take a float32 part of the logit grid, whose corner lies at `origin_xy` on that grid."""
+    logits, origin = _trimmed(logits, np.array(origin_xy))
+    if not logits.size:
+        return EMPTY_MASK
+    scale_xy = np.array(size_hw[::-1]) / _SIDE
+    clicks_xy = np.reshape(prompt.points_xy, (-1, 2)) / scale_xy - origin
+    logits, origin = _trimmed(_without_noise(logits, clicks_xy), origin)
+    return _enlarged(logits, origin, scale_xy) if logits.size else EMPTY_MASK
+
+
+def _trimmed(logits: np.ndarray, origin_xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the positive logits and the ring around them that interpolation reads."""
+    x, y, width, height = cv2.boundingRect((logits > 0).view(np.uint8))
+    if not width:
+        return logits[:0], origin_xy
+    x0, y0 = max(x - 1, 0), max(y - 1, 0)
+    return logits[y0 : y + height + 1, x0 : x + width + 1], origin_xy + np.array([x0, y0])
+
+
+def _without_noise(logits: np.ndarray, clicks_xy: np.ndarray) -> np.ndarray:
+    """Remove specks and fill pinholes, except those that were clicked on."""
+    inside = logits > 0
+    limit = min(_NOISE_LOGITS, _NOISE_SHARE_OF_OBJECT * np.count_nonzero(inside))
+    clicks_xy = clicks_xy[((clicks_xy >= 0) & (clicks_xy < logits.shape[::-1])).all(axis=1)]
+    columns, rows = clicks_xy.astype(int).T
+    for is_hole in (False, True):
+        regions = (logits <= 0) if is_hole else inside
+        _, ids, stats, _ = cv2.connectedComponentsWithStats(regions.view(np.uint8), connectivity=8)
+        noise = stats[:, cv2.CC_STAT_AREA] < limit
+        noise[0] = noise[ids[rows, columns]] = False
+        if is_hole:
+            noise[ids[[0, -1]]] = noise[ids[:, [0, -1]]] = False  # open to the outside
+        if noise.any():
+            logits = np.where(noise[ids], np.float32(1 if is_hole else -1), logits)
+    return logits
+
+
+def _enlarged(logits: np.ndarray, origin_xy: np.ndarray, scale_xy: np.ndarray) -> Mask:
+    """Threshold the bilinear enlargement of the logits."""
+    low = np.rint(origin_xy * scale_xy).astype(int)
+    size_xy = np.rint((origin_xy + logits.shape[::-1]) * scale_xy).astype(int) - low
+    if not size_xy.all():
+        return EMPTY_MASK
+    pixel_to_logit = np.column_stack([np.diag(1 / scale_xy), (low + 0.5) / scale_xy - 0.5 - origin_xy])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    enlarged = cv2.warpAffine(
+        logits, pixel_to_logit, size_xy.tolist(), flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )
+    return Mask.from_array(enlarged > 0, tuple(low.tolist()))

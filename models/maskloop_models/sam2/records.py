@@ -1,0 +1,54 @@
+"""What goes into SAM2 and what comes out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskloop_core.errors import MaskloopError
+from maskloop_core.mask import Mask
+
+INPUT_PX = 1024  # every image is stretched to a square of this side
+GRID = 64  # cells along a side of that square
+LOGITS_PER_CELL = 4  # along a side
+
+# float16, channels last: "coarse" (64, 64, 256), "medium" (128, 128, 64) and "fine" (256, 256, 32).
+Features = dict[str, np.ndarray]
+LEVELS = ("coarse", "medium", "fine")
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One object, pointed out by a box, by points on and off it, or by both. Coordinates are pixels."""
+
+    box_xyxy: tuple[float, float, float, float] | None = None
+    points_xy: tuple[tuple[float, float], ...] = ()
+    positive: tuple[bool, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.points_xy) != len(self.positive):
+            raise MaskloopError(
+                f"A prompt has {len(self.points_xy)} points and {len(self.positive)} signs; give one for each."
+            )
+        if not self.corners_and_points:
+            raise MaskloopError("A prompt is empty; give a box or at least one point.")
+        if not all(math.isfinite(value) for point in self.corners_and_points for value in point):
+            raise MaskloopError("A prompt has a coordinate that is not a finite number; give pixels.")
+
+    @property
+    def corners_and_points(self) -> tuple[tuple[float, float], ...]:
+        if self.box_xyxy is None:
+            return self.points_xy
+        x0, y0, x1, y1 = self.box_xyxy
+        return (min(x0, x1), min(y0, y1)), (max(x0, x1), max(y0, y1)), *self.points_xy
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """A lone point may mean a leaf, its plant or the whole row."""
+        return self.box_xyxy is None and len(self.points_xy) == 1
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredMask:
+    mask: Mask  # empty if SAM2 sees nothing there
+    score: float  # SAM2's own estimate of the mask's IoU

@@ -1,0 +1,1 @@
+"""Label Studio's own notation. Percentages and its run-length code go no further than this package."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 
 class Window(NamedTuple):
-    """A rectangle of whole pixels. Pixel (x, y) covers [x, x + 1) by [y, y + 1), so `x1` and `y1` lie outside."""
+    """A rectangle of whole pixels. Pixel (x, y) covers [x, x + 1) by [y, y + 1); x1 and y1 are outside."""
 
     x0: int
     y0: int

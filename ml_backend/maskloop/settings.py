@@ -1,0 +1,72 @@
+"""Everything that an operator can set, read from the environment."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, HttpUrl, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from maskloop_core.errors import MaskloopError
+
+BaseUrl = Annotated[str, AfterValidator(lambda url: str(HttpUrl(url)).rstrip("/"))]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="MASKLOOP_", env_ignore_empty=True, populate_by_name=True, frozen=True
+    )
+
+    # These five keep the names that the rest of the Label Studio ecosystem uses.
+    label_studio_url: BaseUrl | None = Field(None, alias="LABEL_STUDIO_URL")
+    label_studio_api_key: SecretStr | None = Field(None, alias="LABEL_STUDIO_API_KEY")
+    basic_auth_user: str | None = Field(None, alias="BASIC_AUTH_USER")
+    basic_auth_pass: SecretStr | None = Field(None, alias="BASIC_AUTH_PASS")
+    redis_url: SecretStr | None = Field(None, alias="REDIS_URL")
+
+    workspace: Path = Path("maskloop-workspace")
+    sam2: str = "facebook/sam2.1-hiera-tiny"
+    device: str = "auto"
+    detector: str = "default"
+    prelabeller: Path | None = None  # a trained segmenter's run, to pre-label in place of the detector
+    batch: PositiveInt | None = None  # changed images per round; by default a tenth of the labelled ones
+    ahead: PositiveInt = 8  # tasks kept encoded and pre-labelled ahead of the labellers
+    allowed_image_hosts: str = ""  # private hosts that task URLs may name, separated by commas
+    memory_cache_mb: PositiveInt = 512
+    embedding_cache_mb: PositiveInt = 20_000
+    image_cache_mb: PositiveInt = 20_000
+
+    @model_validator(mode="after")
+    def _credentials_come_as_a_pair(self) -> Self:
+        if (self.basic_auth_user is None) != (self.basic_auth_pass is None):
+            raise ValueError("set both BASIC_AUTH_USER and BASIC_AUTH_PASS, or neither")
+        return self
+
+    @property
+    def credentials(self) -> tuple[str, str] | None:
+        """The user and password that the backend asks for."""
+        if self.basic_auth_user is None or self.basic_auth_pass is None:
+            return None
+        return self.basic_auth_user, self.basic_auth_pass.get_secret_value()
+
+    def as_environment(self) -> dict[str, str]:
+        """Return the variables from which a child process reads these same settings."""
+        return {
+            _variable(name): value.get_secret_value() if isinstance(value, SecretStr) else str(value or "")
+            for name, value in self
+        }
+
+
+def load_settings(**options: Any) -> Settings:
+    """Read the environment. Each option that is not None takes precedence over it."""
+    given = {Settings.model_fields[name].alias or name: v for name, v in options.items() if v is not None}
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]  # its text alone, since the input may be a secret
+        subject = _variable(str(problem["loc"][0])) if problem["loc"] else "A setting"
+        raise MaskloopError(f"{subject} is not valid: {problem['msg']}.") from None
+
+
+def _variable(name: str) -> str:
+    field = Settings.model_fields.get(name)
+    return name if field is None else field.alias or f"MASKLOOP_{name.upper()}"

@@ -1,0 +1,35 @@
+"""Writing images that every training framework decodes to the pixels the labeller saw."""
+
+import shutil
+from pathlib import Path, PurePosixPath
+
+from PIL import ExifTags, Image
+
+from maskloop_core.images import read_rgb
+
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+
+
+def portable_name(name: str) -> str:
+    """Keep JPEG and PNG, under a lower-case suffix. Anything else becomes PNG, which loses nothing."""
+    path = PurePosixPath(name)
+    return path.stem + (path.suffix.lower() if path.suffix.lower() in _JPEG_SUFFIXES else ".png")
+
+
+def place_image(source: Path, target: Path) -> None:
+    """Copy an image that is already upright, plain and of the target's type; encode any other anew."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    as_jpeg = target.suffix in _JPEG_SUFFIXES
+    with Image.open(source) as image:
+        ready = (
+            image.format in (("JPEG", "MPO") if as_jpeg else ("PNG",))
+            and image.mode in ("RGB", "L")
+            and not image.has_transparency_data
+            and Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) == 1
+        )
+    if ready:
+        shutil.copyfile(source, target)
+    elif as_jpeg:
+        Image.fromarray(read_rgb(source)).save(target, quality=95, subsampling=0)
+    else:
+        Image.fromarray(read_rgb(source)).save(target, compress_level=1)

@@ -1,0 +1,82 @@
+"""maskloop.json: what an output's own format has no place for, and which of its files are ours."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from maskloop_core.dataset import Dataset, Provenance, Sample
+from maskloop_core.errors import MaskloopError
+from maskloop_core.formats.source import load_json
+
+NAME = "maskloop.json"
+
+
+def write_manifest(dataset: Dataset, folder: Path) -> None:
+    """Call this last: it lists the folder's files."""
+    images = {
+        Path(sample.name).stem: {
+            "split": sample.split,
+            "group": sample.group,
+            "provenance": [instance.provenance for instance in sample.instances],
+            "scores": [None if i.score is None else round(float(i.score), 4) for i in sample.instances],
+        }
+        for sample in dataset.samples
+    }
+    files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in _files(folder)}
+    manifest = {"version": 1, "classes": dataset.classes, "images": images, "files": files}
+    (folder / NAME).write_bytes(orjson.dumps(manifest))
+
+
+def load_manifest(folder: Path) -> dict[str, Any] | None:
+    if not (folder / NAME).is_file():
+        return None
+    manifest = load_json(folder / NAME)
+    if not isinstance(manifest, dict) or manifest.get("version") != 1:
+        raise MaskloopError(f"{folder / NAME} is not of version 1; upgrade maskloop, or delete the file.")
+    return manifest
+
+
+def with_manifest(dataset: Dataset, folder: Path) -> Dataset:
+    """Restore groups, provenance and scores, if maskloop wrote this folder."""
+    images = (load_manifest(folder) or {}).get("images", {})
+    samples = (_restored(sample, images.get(Path(sample.name).stem)) for sample in dataset.samples)
+    return replace(dataset, samples=tuple(samples))
+
+
+def check_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but an earlier output as it was written."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise MaskloopError(f"{folder} is a file; give a folder as --out.")
+    written = (load_manifest(folder) or {}).get("files", {})
+    for path in _files(folder):
+        name = path.relative_to(folder).as_posix()
+        # Ultralytics and file browsers leave caches in whatever they open.
+        disposable = written and (
+            name == NAME or path.suffix == ".cache" or path.name in (".DS_Store", "Thumbs.db")
+        )
+        if not disposable and written.get(name) != path.lstat().st_size:
+            raise MaskloopError(
+                f"{folder} holds {name}, which would be lost; give a new or empty folder as --out."
+            )
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+
+
+def _restored(sample: Sample, entry: dict[str, Any] | None) -> Sample:
+    if entry is None:
+        return sample
+    marks = list(zip(entry["provenance"], entry["scores"], strict=True))
+    if len(marks) != len(sample.instances):
+        # Edited since, so objects cannot be told apart. Unreviewed ones must not pass for a person's.
+        marks = [("model" if "model" in entry["provenance"] else "drawn", None)] * len(sample.instances)
+    instances = (
+        replace(instance, provenance=Provenance(provenance), score=score)
+        for instance, (provenance, score) in zip(sample.instances, marks, strict=True)
+    )
+    return replace(sample, instances=tuple(instances), group=entry["group"])

@@ -1,0 +1,62 @@
+"""File names as other machines and tools wrote them, and names that are safe to write."""
+
+import re
+import unicodedata
+from pathlib import PurePosixPath
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from maskloop_core.dataset import Split
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-(?=.)")
+_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_MAX_STEM_BYTES = 200
+_SPLIT_WORDS = {
+    "train": Split.TRAIN,
+    "training": Split.TRAIN,
+    "val": Split.VAL,
+    "valid": Split.VAL,
+    "validation": Split.VAL,
+    "test": Split.TEST,
+    "testing": Split.TEST,
+}
+
+
+def reference_path(reference: str) -> PurePosixPath:
+    """Return the path within a reference to an image: a URL, a task's value, or a path of any system."""
+    if "://" in reference or reference.startswith("/data/"):
+        url = urlsplit(reference)
+        reference = parse_qs(url.query).get("d", [unquote(url.path)])[0]
+    return PurePosixPath(reference.replace("\\", "/"))
+
+
+def without_upload_prefix(name: str) -> str:
+    return _UPLOAD_PREFIX.sub("", name)
+
+
+def folded(name: str) -> str:
+    """Return what is left of a name on a file system that ignores case and Unicode composition."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def split_named_by(name: str) -> Split | None:
+    """Read a split from a name such as `valid` or `instances_train2017`."""
+    named = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+    return named.pop() if len(named) == 1 else None
+
+
+class UniqueNames:
+    """Hands out portable file names whose stems differ, since a label file is named by its image's stem."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, name: str) -> str:
+        path = PurePosixPath(_UNSAFE.sub("_", name).strip(". ") or "image")
+        stem = path.stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore").strip()
+        stem = unique = f"_{stem}" if _WINDOWS_DEVICE.match(stem) else stem
+        while folded(unique) in self._uses:
+            self._uses[folded(stem)] += 1
+            unique = f"{stem}-{self._uses[folded(stem)]}"
+        self._uses[folded(unique)] = 1
+        return unique + path.suffix

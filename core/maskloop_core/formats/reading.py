@@ -1,0 +1,158 @@
+"""Recognising a dataset by its content, and reading one or several."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from maskloop_core.dataset import Dataset, Sample
+from maskloop_core.errors import MaskloopError
+from maskloop_core.formats import coco, labelme, manifest, studio_json, voc, yolo
+from maskloop_core.formats.names import UniqueNames
+from maskloop_core.formats.source import MALFORMED, MISSING_IMAGE, Source, describe, load_json
+from maskloop_core.notes import Notes, collected_or_logged
+from maskloop_core.progress import Progress, silent
+from maskloop_core.splits import has_model_labels
+
+JsonReader = Callable[[Source, Sequence[Path]], Dataset]
+
+_KNOWN = "COCO, YOLO, Pascal VOC, LabelMe or Label Studio JSON"
+_ROOT_DEPTH = 3  # how far below the given folder a YOLO or VOC dataset may start
+
+
+def read_dataset(
+    path: Path, *, images: Path | None = None, notes: Notes | None = None, progress: Progress = silent
+) -> Dataset:
+    """Read a file or folder in any supported format. `images` is their folder, if it is somewhere else.
+
+    What had to be left out goes to `notes`, or else to the log. If that is everything, it is an error.
+    """
+    for given in filter(None, (path, images)):
+        if not given.exists():
+            raise MaskloopError(f"{given} does not exist.")
+    with collected_or_logged(notes) as notes:
+        source = Source(path, images, notes, progress)
+        try:
+            dataset = _read_folder(source, path) if path.is_dir() else _read_file(source, path)
+        except MALFORMED as error:
+            raise MaskloopError(f"{path} is malformed: {describe(error)}.") from error
+        if not dataset.samples:
+            missing = any(MISSING_IMAGE in remark for remark in notes.subjects)
+            hint = (
+                ["Put the images beside the labels, or name their folder with --images."] if missing else []
+            )
+            causes = [f"{line}." for line in notes.summary()]
+            raise MaskloopError(" ".join([f"{path} has no labelled image to read.", *causes, *hint]))
+        return dataset
+
+
+def read_datasets(
+    paths: Iterable[Path], *, notes: Notes | None = None, progress: Progress = silent
+) -> Dataset:
+    return merge_datasets([read_dataset(path, notes=notes, progress=progress) for path in paths], notes=notes)
+
+
+def merge_datasets(datasets: Sequence[Dataset], *, notes: Notes | None = None) -> Dataset:
+    """Join classes by name. An image that several label keeps its best labels, and the first of equals."""
+
+    def doubt(sample: Sample) -> tuple[bool, bool]:
+        return has_model_labels(sample), sample.partial
+
+    by_image: dict[Path, Sample] = {}
+    with collected_or_logged(notes) as notes:
+        for sample in (sample for dataset in datasets for sample in dataset.samples):
+            if earlier := by_image.get(image := sample.path.resolve()):
+                notes.left_out("second set of labels for one image", sample.name)
+                sample = replace(min(earlier, sample, key=doubt), split=earlier.split or sample.split)
+            by_image[image] = sample
+    names = UniqueNames()
+    return Dataset(
+        tuple(dict.fromkeys(name for dataset in datasets for name in dataset.classes)),
+        tuple(replace(sample, name=names.claim(sample.name)) for sample in by_image.values()),
+    )
+
+
+def _read_file(source: Source, file: Path) -> Dataset:
+    if _opening(file) in (b"[", b"{"):
+        if reader := _json_reader(file):
+            return reader(source, [file])
+    elif file.name == "classes.txt" or "names" in yolo.load_settings(file):
+        return _read_root(source, file)
+    raise MaskloopError(f"{file} is not {_KNOWN}.")
+
+
+def _read_folder(source: Source, folder: Path) -> Dataset:
+    level = [folder]
+    for _ in range(_ROOT_DEPTH + 1):
+        roots = [root for candidate in level if (root := _root_in(candidate))]
+        if len(roots) > 1:
+            raise MaskloopError(
+                f"{folder} holds several datasets; give one, such as {roots[0]} or {roots[1]}."
+            )
+        if roots:
+            return _read_root(source, roots[0])
+        level = [child for parent in level for child in sorted(parent.glob("[!.]*/"))]
+    return _read_json_folder(source, folder)
+
+
+def _root_in(folder: Path) -> Path | None:
+    """Return the folder if it is a VOC dataset, or the file that describes it if it is a YOLO one."""
+    if voc.is_root(folder):
+        return folder
+    for file in sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file)):
+        if {"names", "train"} <= yolo.load_settings(file).keys():
+            return file
+    listing = folder / "classes.txt"
+    beside = (file for file in folder.glob("*.txt") if file != listing)
+    return listing if listing.is_file() and ((folder / "labels").is_dir() or any(beside)) else None
+
+
+def _read_root(source: Source, root: Path) -> Dataset:
+    if root.is_dir():
+        return manifest.with_manifest(voc.read(source, root), root.resolve().parent.parent)
+    return manifest.with_manifest(yolo.read(source, root), root.parent)
+
+
+def _read_json_folder(source: Source, folder: Path) -> Dataset:
+    files_by_reader = defaultdict(list)
+    for file in sorted(folder.rglob("*.[jJ][sS][oO][nN]")):
+        if file.name == manifest.NAME or any(part.startswith(".") for part in file.relative_to(folder).parts):
+            continue
+        try:
+            if reader := _json_reader(file):
+                files_by_reader[reader].append(file)
+            else:
+                source.notes.left_out("JSON file of no known format", file.name)
+        except MaskloopError as error:
+            source.notes.left_out("unusable labels", error)
+    if not files_by_reader:
+        raise MaskloopError(" ".join([f"{folder} holds no {_KNOWN}.", *source.notes.summary()]))
+    (reader, files), *others = files_by_reader.items()
+    if others:
+        raise MaskloopError(
+            f"{folder} mixes formats, as in {files[0]} and {others[0][1][0]}; give one of them."
+        )
+    if reader is coco.read:  # COCO's own folder has captions and keypoints for the same images
+        files = [file for file in files if file.name.startswith("instances_")] or files
+    return reader(source, files)
+
+
+def _opening(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return re.sub(rb"[\s\0\xef\xbb\xbf\xfe\xff]", b"", stream.read(4096))[:1]
+
+
+def _json_reader(file: Path) -> JsonReader | None:
+    if _opening(file) == b"[":
+        first = next(studio_json.records(file), None)
+        if isinstance(first, dict) and "image_id" in first:
+            raise MaskloopError(
+                f"{file} is a COCO results list, which names no images; give an instances file."
+            )
+        return studio_json.read if studio_json.is_task(first) else None
+    document = load_json(file)
+    keys = document.keys() if isinstance(document, dict) else set()
+    if "shapes" in keys:
+        return labelme.read
+    return coco.read if {"images", "categories"} <= keys else None

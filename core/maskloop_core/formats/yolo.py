@@ -1,0 +1,196 @@
+"""Ultralytics YOLO: a text file for each image, a row for each object, in fractions of the image's size."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
+from maskloop_core.errors import MaskloopError
+from maskloop_core.formats.image_files import place_image
+from maskloop_core.formats.names import folded, reference_path, split_named_by
+from maskloop_core.formats.source import MISSING_IMAGE, Source, describe, read_lines
+from maskloop_core.images import find_images, read_size_hw
+from maskloop_core.mask import Mask
+from maskloop_core.notes import Notes
+from maskloop_core.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
+from maskloop_core.progress import Progress
+
+MAX_SETTINGS_BYTES = 1_000_000
+# Ultralytics truncates coordinates and fills the outline too. A ring this far inside the pixel edges gives
+# the true mask that way as well as by pixel centres.
+_INSET_PX = 0.1
+_EXACT_UP_TO_THICKNESS_PX = 200
+
+
+def load_settings(path: Path) -> dict[str, Any]:
+    """Read data.yaml with every value as text, so that a class named `no` or `01` stays that."""
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise MaskloopError(f"{path} is neither JSON nor, at over {MAX_SETTINGS_BYTES:,} bytes, a data.yaml.")
+    try:
+        settings = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except (RecursionError, yaml.YAMLError) as error:
+        raise MaskloopError(f"{path} is neither JSON nor valid YAML ({describe(error)}).") from error
+    return settings if isinstance(settings, dict) else {}
+
+
+def read(source: Source, description: Path) -> Dataset:
+    """Read the dataset of a data.yaml, or of the classes.txt that labelling tools write instead."""
+    root = description.absolute().parent
+    if description.name == "classes.txt":
+        classes = dict(enumerate(filter(None, read_lines(description))))
+        splits = {path: _split_of(path.relative_to(root)) for path in find_images(root)}
+    else:
+        settings = load_settings(description)
+        classes, splits = _classes(settings, description), _listed_images(source, settings, root)
+
+    label_files = {image: _label_file(image) for image in splits}
+    on_disk = {
+        folded(str(file)): file
+        for folder in sorted({file.parent for file in label_files.values()})
+        for file in sorted(folder.glob("*.[tT][xX][tT]"))
+        if file.name != "classes.txt" and not file.name.startswith(".")
+    }
+    if label_files and not on_disk:
+        raise MaskloopError(f"{root} has no label files; YOLO keeps them in labels/, beside images/.")
+    labelled_folders = {file.parent for file in on_disk.values()}
+    for key in sorted(on_disk.keys() - {folded(str(file)) for file in label_files.values()}):
+        source.notes.left_out("label file without a listed image", on_disk[key].name)
+    for image in source.each(list(splits)):
+        file = on_disk.get(folded(str(label_files[image])))
+        if label_files[image].parent not in labelled_folders and not label_files[image].parent.is_dir():
+            source.notes.left_out("not labelled", image.name)
+            continue
+        with source.one_image(label_files[image].name):
+            size_hw = read_size_hw(image)
+            instances = tuple(_instances(file, classes, size_hw)) if file else ()
+            source.add(Sample(image.name, image, size_hw, instances, split=splits[image]))
+            if not file:
+                source.notes.add("Read as background, having no label file", image.name)
+    return source.dataset(classes.values())
+
+
+def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> Dataset:
+    class_ids = {name: index for index, name in enumerate(dataset.classes)}
+    present = {sample.split for sample in dataset.samples}
+    splits = [split.value for split in Split if split is not Split.TEST or split in present]
+    for split in splits:
+        (folder / "images" / split).mkdir(parents=True)
+        (folder / "labels" / split).mkdir(parents=True)
+    for done, sample in enumerate(dataset.samples):
+        progress("Writing images and labels", done, len(dataset.samples))
+        place_image(sample.path, folder / f"images/{sample.split}" / sample.name)
+        rows = (
+            _row(class_ids[instance.label], instance.mask, sample.size_hw) for instance in sample.instances
+        )
+        (folder / f"labels/{sample.split}" / sample.name).with_suffix(".txt").write_text("".join(rows))
+
+    # Without a `path`, Ultralytics starts from this file's folder, wherever that has been moved.
+    settings = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(dataset.classes))}
+    (folder / "data.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True, sort_keys=False), "utf-8")
+    return dataset
+
+
+def _row(class_id: int, mask: Mask, size_hw: tuple[int, int]) -> str:
+    ring = _outline(mask) / size_hw[::-1]
+    decimals = math.ceil(math.log10(max(size_hw) / _INSET_PX))
+    return f"{class_id}{f' %.{decimals}f' * ring.size}\n" % tuple(ring.ravel().tolist())
+
+
+def _outline(mask: Mask) -> Ring:
+    """Follow every pixel, unless the object is so stout that a pixel either way is under 1% of it."""
+    ring = mask_to_ring(mask, inset_px=_INSET_PX)
+    if mask.area > _EXACT_UP_TO_THICKNESS_PX**2 / 2:
+        perimeter_px = np.abs(np.diff(ring, axis=0)).sum()
+        if 4 * mask.area / perimeter_px > _EXACT_UP_TO_THICKNESS_PX:
+            return mask_to_ring(mask, tolerance_px=0.7)
+    return ring
+
+
+def _classes(settings: dict[str, Any], file: Path) -> dict[int, str]:
+    names = settings.get("names")
+    if "kpt_shape" in settings:
+        raise MaskloopError(f"{file} describes keypoints; give a segmentation or detection dataset.")
+    by_id = dict(enumerate(names)) if isinstance(names, list) else names
+    if not isinstance(by_id, dict) or not all(
+        str(key).isdecimal() and isinstance(name, str) for key, name in by_id.items()
+    ):
+        raise MaskloopError(f"{file} has no list of class names under `names`; add one.")
+    return dict(sorted((int(key), name) for key, name in by_id.items()))
+
+
+def _listed_images(source: Source, settings: dict[str, Any], root: Path) -> dict[Path, Split | None]:
+    splits: dict[Path, Split | None] = {}
+    for key, entries in settings.items():
+        if not (split := split_named_by(key)):
+            continue
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if not isinstance(entry, str) or entry in ("", "null", "~"):
+                continue
+            found = _locate(f"{settings.get('path', '')}/{entry}".lstrip("/"), root) or _locate(
+                entry, root, True
+            )
+            if found is None:
+                source.notes.left_out("split whose images are not found", f"{key}: {entry}")
+                continue
+            for image in find_images(found) if found.is_dir() else _images_in_list(source, found, root):
+                if splits.setdefault(image, split) is not split:
+                    source.notes.add("Listed in two splits, and kept in the first", image.name)
+    return splits
+
+
+def _images_in_list(source: Source, listing: Path, root: Path) -> Iterator[Path]:
+    for line in filter(None, read_lines(listing)):
+        if image := _locate(line, listing.parent) or _locate(line, root, True):
+            yield image
+        else:
+            source.notes.left_out(MISSING_IMAGE, line)
+
+
+def _locate(entry: str, root: Path, as_written: bool = False) -> Path | None:
+    """Find the longest end of a path under `root`, since its beginning may name another machine's folders."""
+    path = reference_path(entry)
+    parts = [part for part in path.parts if part not in ("/", "..")]
+    # A bare `images` is every split's ending, so it counts only if that is all the entry says.
+    shortest = 2 if parts[-1:] == ["images"] and any(map(split_named_by, parts[-2:])) else 1
+    tails = [root.joinpath(*parts[start:]) for start in range(len(parts) - shortest + 1)]
+    return next((tail for tail in [*tails, *([root / path] if as_written else [])] if tail.exists()), None)
+
+
+def _split_of(relative: Path) -> Split | None:
+    return next(filter(None, map(split_named_by, relative.parts[:-1])), None)
+
+
+def _label_file(image: Path) -> Path:
+    """Swap the last `images` in the path for `labels`; without one, the labels lie beside the image."""
+    for folder in image.parents:
+        if folder.name.lower() == "images" and (labels := folder.with_name("labels")).is_dir():
+            return (labels / image.relative_to(folder)).with_suffix(".txt")
+    return image.with_suffix(".txt")
+
+
+def _instances(file: Path, classes: dict[int, str], size_hw: tuple[int, int]) -> Iterator[Instance]:
+    for number, line in enumerate(read_lines(file), start=1):
+        try:
+            if line:
+                yield _instance(np.array(line.split(), float), classes, size_hw)
+        except ValueError as error:
+            raise MaskloopError(f"line {number}: {error}") from error
+
+
+def _instance(row: np.ndarray, classes: dict[int, str], size_hw: tuple[int, int]) -> Instance:
+    label, numbers = classes.get(row[0]), row[1:]
+    if label is None:
+        raise ValueError(f"class {row[0]:g} has no name")
+    if len(numbers) < 4 or not (np.abs(numbers - 0.5) <= 1).all():
+        raise ValueError("expected a box or a polygon in fractions of the image's size")
+    # Predictions end in a confidence.
+    score = float(numbers[-1]) if len(numbers) % 2 else None
+    points = numbers[: len(numbers) // 2 * 2].reshape(-1, 2) * size_hw[::-1]
+    box_only = len(points) == 2
+    ring = box_to_ring(*points[0] - points[1] / 2, *points[0] + points[1] / 2) if box_only else points
+    provenance = Provenance.DRAWN if score is None else Provenance.MODEL
+    return Instance(label, ring_to_mask(ring, size_hw), provenance, score, box_only)

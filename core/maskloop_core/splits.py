@@ -1,0 +1,160 @@
+"""Dividing a dataset into training, validation and test images without a leak between them."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from maskloop_core.dataset import Dataset, Provenance, Sample, Split
+from maskloop_core.duplicates import find_alike, fingerprint
+from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.notes import Notes, collected_or_logged
+from maskloop_core.progress import Progress, silent
+
+Ratios = tuple[float, float, float]  # train, val, test
+Unit = list[Sample]  # images that stay together
+
+DEFAULT_RATIOS: Ratios = (8, 1, 1)
+
+
+def parse_ratios(text: str) -> Ratios:
+    try:
+        train, val, test = map(float, text.split(":"))
+        if 0 < train < np.inf and 0 <= val < np.inf and 0 <= test < np.inf:
+            return train, val, test
+    except ValueError:
+        pass
+    raise MaskloopError(f"{text!r} is not a split; give train:val:test, such as 8:1:1 or 9:1:0.")
+
+
+def has_model_labels(sample: Sample) -> bool:
+    return any(instance.provenance is Provenance.MODEL for instance in sample.instances)
+
+
+def assign_splits(
+    dataset: Dataset,
+    ratios: Ratios = DEFAULT_RATIOS,
+    seed: int = 0,
+    *,
+    notes: Notes | None = None,
+    progress: Progress = silent,
+) -> Dataset:
+    """Give every sample a split. Those that have one keep it, and draw their groups and duplicates along.
+
+    A source with training images but none for validation gives some up. Unreviewed and partly labelled
+    images can judge nothing, so they train, or are left out if they belong with held-out images.
+    """
+    with collected_or_logged(notes) as notes:
+        shares = dict(zip(Split, np.divide(ratios, sum(ratios)).tolist(), strict=True))
+        samples = dataset.samples
+        given = {sample.split for sample in samples}
+        splits = {sample.name: sample.split for sample in samples if sample.split}
+        if None in given or (shares[Split.VAL] and Split.TRAIN in given and Split.VAL not in given):
+            units = _find_units(samples, sum(share > 0 for share in shares.values()), notes, progress)
+            units.sort(key=lambda unit: _draw(seed, min(sample.name for sample in unit)))
+            splits = _fill(units, shares)
+            if shares[Split.VAL] and Split.VAL not in splits.values():
+                _carve_validation(units, splits, shares[Split.VAL], notes)
+
+        kept = []
+        for sample in samples:
+            if split := splits.get(sample.name):
+                if split is Split.TRAIN or _can_judge(sample):
+                    kept.append(replace(sample, split=split))
+                else:
+                    notes.left_out("unreviewed or partial labels among held-out images", sample.name)
+        return replace(dataset, samples=tuple(kept))
+
+
+def _can_judge(sample: Sample) -> bool:
+    return not sample.partial and not has_model_labels(sample)
+
+
+def _draw(seed: int, name: str) -> bytes:
+    """A random rank that, unlike a shuffle, does not depend on the other images or their order."""
+    return hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
+
+
+def _find_units(samples: Sequence[Sample], needed: int, notes: Notes, progress: Progress) -> list[Unit]:
+    readable, fingerprints = [], []
+    for done, sample in enumerate(samples):
+        progress("Looking for near-duplicates", done, len(samples))
+        try:
+            fingerprints.append(fingerprint(sample.path))
+            readable.append(sample)
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
+    members = defaultdict(list)
+    for index, sample in enumerate(readable):
+        if sample.group is not None:
+            members[sample.group].append(index)
+
+    groups = [np.array(indices) for indices in members.values()]
+    units = _connected(readable, groups, find_alike(np.array(fingerprints)))
+    if len(units) == 1 < len(readable) and needed > 1:
+        # Training needs something to validate on, and here no honest choice exists.
+        notes.add("All images are of one group or scene, so held-out scores will flatter", readable[0].name)
+        units = _connected(readable, groups)
+        return units if len(units) > 1 else _connected(readable)
+    return units
+
+
+def _connected(samples: list[Sample], *ties: Iterable[NDArray[np.intp]]) -> list[Unit]:
+    """Merge the sets of indices in `ties` wherever they overlap."""
+    unit_of = np.arange(len(samples))
+    for tied in (indices for kind in ties for indices in kind):
+        if len(joined := np.unique(unit_of[tied])) > 1:
+            unit_of[np.isin(unit_of, joined)] = joined[0]
+    units = defaultdict(list)
+    for unit, sample in zip(unit_of.tolist(), samples, strict=True):
+        units[unit].append(sample)
+    return list(units.values())
+
+
+def _fill(units: list[Unit], shares: dict[Split, float]) -> dict[str, Split]:
+    splits: dict[str, Split] = {}
+    counts: Counter[Split] = Counter()
+
+    def place(unit: Unit, split: Split) -> None:
+        for sample in unit:
+            splits[sample.name] = sample.split or split
+            counts[splits[sample.name]] += _can_judge(sample)
+
+    free = []
+    for unit in units:
+        given = {sample.split for sample in unit}
+        if inherited := next((split for split in Split if split in given), None):
+            place(unit, inherited)
+        elif any(sample.instances and _can_judge(sample) for sample in unit):
+            free.append(unit)
+        elif any(map(_can_judge, unit)):
+            free.insert(0, unit)
+        else:
+            place(unit, Split.TRAIN)
+
+    # Large units go first, while there is room for them. Among equals backgrounds do, which leaves images
+    # with objects for the splits that are still empty at the end.
+    free.sort(key=len, reverse=True)
+    total = sum(_can_judge(sample) for unit in units for sample in unit)
+    for index, unit in enumerate(free):
+        wanted = [split for split in Split if shares[split]]
+        empty = [split for split in wanted if not counts[split]]
+        candidates = empty[:1] if len(free) - index <= len(empty) else wanted
+        place(unit, max(candidates, key=lambda split: shares[split] * total - counts[split]))
+    return splits
+
+
+def _carve_validation(units: list[Unit], splits: dict[str, Split], share: float, notes: Notes) -> None:
+    training = [unit for unit in units if all(splits[sample.name] is Split.TRAIN for sample in unit)]
+    wanted = max(1, round(share * sum(_can_judge(sample) for unit in training for sample in unit)))
+    candidates = [unit for unit in training if any(s.instances and _can_judge(s) for s in unit)]
+    taken = 0
+    for unit in sorted(candidates, key=lambda unit: max(len(unit), wanted))[:-1]:
+        if abs(taken + len(unit) - wanted) < abs(taken - wanted) or not taken:
+            taken += len(unit)
+            for sample in unit:
+                splits[sample.name] = Split.VAL
+                notes.add("Moved from train to val, since the source has no val", sample.name)

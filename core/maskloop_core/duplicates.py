@@ -1,6 +1,6 @@
 """Finding frames so alike that one in training would give away the other in a test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -9,25 +9,43 @@ from numpy.typing import NDArray
 
 from maskloop_core.images import read_rgb
 
-_SIDE_PX = 24
-_MIN_CORRELATION = 0.95
-_ROWS_AT_ONCE = 512
+Thumbnail = NDArray[np.uint8]
+
+_SIDE_PX = 64
+_MAX_SHIFT_PX = 6  # of the thumbnail, so about a tenth of the frame
+_COARSE_SIDE_PX = 12
+_CANDIDATES = 4  # for each image
+_ROWS_AT_ONCE = 256
 
 
-def fingerprint(path: Path) -> NDArray[np.float32]:
-    """Return a unit vector of the image's coarse detail, which survives re-encoding and a small shift.
+def read_thumbnail(path: Path) -> Thumbnail:
+    grey = cv2.cvtColor(read_rgb(path, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY)
+    return _shrunk(grey, _SIDE_PX)
 
-    Broad shading is taken out, since a belt, a backdrop or a vignette is common to unrelated frames.
+
+def likely_pairs(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int, float]]:
+    """Compare each image with the one before it and the earlier ones nearest in coarse detail.
+
+    Yields two indices and their correlation at the best shift. Video frames should come in order.
     """
-    grey = cv2.cvtColor(read_rgb(path, at_least_px=2 * _SIDE_PX), cv2.COLOR_RGB2GRAY)
-    small = cv2.resize(grey, (_SIDE_PX, _SIDE_PX), interpolation=cv2.INTER_AREA).astype(np.float32)
-    detail = (small - cv2.blur(small, (7, 7))).ravel()
-    return detail / max(float(np.linalg.norm(detail)), 1.0)
+    coarse = np.array([_detail(_shrunk(thumbnail, _COARSE_SIDE_PX), 1.5).ravel() for thumbnail in thumbnails])
+    for start in range(0, len(thumbnails), _ROWS_AT_ONCE):
+        stop = start + _ROWS_AT_ONCE
+        for index, nearness in enumerate(coarse[start:stop] @ coarse[:stop].T, start):
+            count = min(index, _CANDIDATES)
+            nearest = np.argpartition(nearness[:index], -count)[-count:].tolist() if count else []
+            centre = _detail(thumbnails[index], 4)[_MAX_SHIFT_PX:-_MAX_SHIFT_PX, _MAX_SHIFT_PX:-_MAX_SHIFT_PX]
+            for other in sorted({*nearest, index - 1} - {-1}):
+                by_shift = cv2.matchTemplate(_detail(thumbnails[other], 4), centre, cv2.TM_CCORR_NORMED)
+                yield other, index, float(by_shift.max())
 
 
-def find_alike(fingerprints: NDArray[np.float32]) -> Iterator[NDArray[np.intp]]:
-    """For each of the (N, D) fingerprints that has near-duplicates, yield their indices and its own."""
-    for start in range(0, len(fingerprints), _ROWS_AT_ONCE):
-        alike = fingerprints[start : start + _ROWS_AT_ONCE] @ fingerprints[start:].T >= _MIN_CORRELATION
-        for row in alike[alike.sum(axis=1) > 1]:
-            yield np.flatnonzero(row) + start
+def _shrunk(grey: NDArray, side_px: int) -> Thumbnail:
+    return np.asarray(cv2.resize(grey, (side_px, side_px), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def _detail(grey: Thumbnail, shading_px: float) -> NDArray[np.float32]:
+    """Take out noise, and the broad shading that a belt, backdrop or vignette gives to unrelated frames."""
+    values = grey.astype(np.float32)
+    detail = cv2.GaussianBlur(values, (0, 0), shading_px / 4) - cv2.GaussianBlur(values, (0, 0), shading_px)
+    return np.asarray(detail / max(float(np.linalg.norm(detail)), 1.0), np.float32)

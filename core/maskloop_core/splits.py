@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from maskloop_core.dataset import Dataset, Provenance, Sample, Split
-from maskloop_core.duplicates import find_alike, fingerprint
+from maskloop_core.duplicates import likely_pairs, read_thumbnail
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
@@ -18,6 +17,7 @@ Ratios = tuple[float, float, float]  # train, val, test
 Unit = list[Sample]  # images that stay together
 
 DEFAULT_RATIOS: Ratios = (8, 1, 1)
+_DUPLICATE_CORRELATIONS = (0.9, 0.97, 0.995)
 
 
 def parse_ratios(text: str) -> Ratios:
@@ -53,7 +53,7 @@ def assign_splits(
         given = {sample.split for sample in samples}
         splits = {sample.name: sample.split for sample in samples if sample.split}
         if None in given or (shares[Split.VAL] and Split.TRAIN in given and Split.VAL not in given):
-            units = _find_units(samples, sum(share > 0 for share in shares.values()), notes, progress)
+            units = _find_units(samples, shares[Split.TRAIN], notes, progress)
             units.sort(key=lambda unit: _draw(seed, min(sample.name for sample in unit)))
             splits = _fill(units, shares)
             if shares[Split.VAL] and Split.VAL not in splits.values():
@@ -78,40 +78,46 @@ def _draw(seed: int, name: str) -> bytes:
     return hashlib.sha256(f"{seed}/{name}".encode(errors="replace")).digest()
 
 
-def _find_units(samples: Sequence[Sample], needed: int, notes: Notes, progress: Progress) -> list[Unit]:
-    readable, fingerprints = [], []
-    for done, sample in enumerate(samples):
+def _find_units(
+    samples: Sequence[Sample], train_share: float, notes: Notes, progress: Progress
+) -> list[Unit]:
+    readable, thumbnails = [], []
+    for done, sample in enumerate(sorted(samples, key=lambda sample: sample.name)):
         progress("Looking for near-duplicates", done, len(samples))
         try:
-            fingerprints.append(fingerprint(sample.path))
+            thumbnails.append(read_thumbnail(sample.path))
             readable.append(sample)
         except UnreadableImageError as error:
             notes.left_out("unreadable image", error)
-    members = defaultdict(list)
-    for index, sample in enumerate(readable):
-        if sample.group is not None:
-            members[sample.group].append(index)
+    first_of_group: dict[str, int] = {}
+    grouped = [
+        (first_of_group.setdefault(sample.group, index), index)
+        for index, sample in enumerate(readable)
+        if sample.group is not None
+    ]
+    pairs = list(likely_pairs(thumbnails))
 
-    groups = [np.array(indices) for indices in members.values()]
-    units = _connected(readable, groups, find_alike(np.array(fingerprints)))
-    if len(units) == 1 < len(readable) and needed > 1:
+    # Under a fixed camera every frame resembles every other, and only the closest are duplicates.
+    for least in _DUPLICATE_CORRELATIONS:
+        units = _connected(readable, [*grouped, *((a, b) for a, b, alike in pairs if alike >= least)])
+        if max(map(len, units), default=0) <= train_share * len(readable):
+            return units
+    if len(units) == 1 < len(readable):
         # Training needs something to validate on, and here no honest choice exists.
         notes.add("All images are of one group or scene, so held-out scores will flatter", readable[0].name)
-        units = _connected(readable, groups)
-        return units if len(units) > 1 else _connected(readable)
-    return units
+        units = _connected(readable, grouped)
+    return units if len(units) > 1 else _connected(readable, [])
 
 
-def _connected(samples: list[Sample], *ties: Iterable[NDArray[np.intp]]) -> list[Unit]:
-    """Merge the sets of indices in `ties` wherever they overlap."""
-    unit_of = np.arange(len(samples))
-    for tied in (indices for kind in ties for indices in kind):
-        if len(joined := np.unique(unit_of[tied])) > 1:
-            unit_of[np.isin(unit_of, joined)] = joined[0]
-    units = defaultdict(list)
-    for unit, sample in zip(unit_of.tolist(), samples, strict=True):
-        units[unit].append(sample)
-    return list(units.values())
+def _connected(samples: list[Sample], ties: Iterable[tuple[int, int]]) -> list[Unit]:
+    unit_of = [[index] for index in range(len(samples))]
+    for a, b in ties:
+        if unit_of[a] is not unit_of[b]:
+            smaller, larger = sorted((unit_of[a], unit_of[b]), key=len)
+            larger += smaller
+            for index in smaller:
+                unit_of[index] = larger
+    return [[samples[member] for member in unit] for index, unit in enumerate(unit_of) if unit[0] == index]
 
 
 def _fill(units: list[Unit], shares: dict[Split, float]) -> dict[str, Split]:

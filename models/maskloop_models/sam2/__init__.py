@@ -6,7 +6,17 @@ On a CPU, neither importing this package nor running converted weights imports P
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.encoder import Encoder
 from maskloop_models.sam2.loading import Sam2, load_sam2
-from maskloop_models.sam2.records import Features, Prompt, ScoredMask
+from maskloop_models.sam2.records import Example, Features, Prompt, ScoredMask
 from maskloop_models.sam2.weights import DEFAULT_MODEL
 
-__all__ = ["DEFAULT_MODEL", "Decoder", "Encoder", "Features", "Prompt", "Sam2", "ScoredMask", "load_sam2"]
+__all__ = [
+    "DEFAULT_MODEL",
+    "Decoder",
+    "Encoder",
+    "Example",
+    "Features",
+    "Prompt",
+    "Sam2",
+    "ScoredMask",
+    "load_sam2",
+]

@@ -6,44 +6,62 @@ import threading
 import warnings
 from pathlib import Path
 
+import numpy as np
 import openvino
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
-from maskloop_models.sam2.networks import DecoderNetwork, EncoderNetwork, read_model
-from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE
-from maskloop_models.sam2.records import INPUT_PX
+from maskloop_core.mask import Window
+from maskloop_models.sam2.decoder_network import DecoderNetwork
+from maskloop_models.sam2.encoder_network import EncoderNetwork
+from maskloop_models.sam2.inputs import cell_inputs, cells_around, prompt_inputs
+from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE, OpenVinoGraph, native_precision
+from maskloop_models.sam2.pretrained import read_model
+from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Prompt
+
+# bf16 moves an output by 1 to 2%. A wrongly optimised graph moves it by 15% or more, yet gives plausible masks.
+_MAX_RELATIVE_ERROR = 0.08
 
 
-def convert_encoder(network: EncoderNetwork, folder: Path) -> None:
-    _convert(network, [((INPUT_PX, INPUT_PX, 3), torch.uint8)], folder / ENCODER_FILE)
+def convert_encoder(network: EncoderNetwork, folder: Path) -> Features:
+    """Return the features of the test pattern that checked the conversion."""
+    squares = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
+    rgb = squares.repeat(INPUT_PX // 8, axis=0).repeat(INPUT_PX // 8, axis=1)
+    return dict(zip(LEVELS, _convert(network, [rgb], [list(rgb.shape)], folder / ENCODER_FILE), strict=True))
 
 
-def convert_decoder(network: DecoderNetwork, folder: Path) -> None:
-    half = torch.float16
-    inputs = [
-        ((1, 4096, 256), half),
-        ((1, -1, 256), half),
-        ((1, -4, 128), half),
-        ((-1,), torch.int64),
-        ((1, -1, 256), torch.float32),
-        ((1, -1), torch.int64),
+def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -> None:
+    """Convert for one prompt at a time, with any number of cells and points."""
+    example = [
+        *cell_inputs(features, cells_around(Window(16, 16, 48, 48))),
+        *prompt_inputs([Prompt(None, ((450, 450),), (True,))], (INPUT_PX, INPUT_PX), network.frequencies),
     ]
-    _convert(network, inputs, folder / DECODER_FILE)
+    _convert(network, example, [[1, -1, *array.shape[2:]] for array in example], folder / DECODER_FILE)
 
 
-def _convert(network: nn.Module, inputs: list[tuple[tuple[int, ...], torch.dtype]], file: Path) -> None:
-    """A negative length marks an axis that varies, and gives its proportion to the others."""
-    example = tuple(
-        torch.zeros([n if n > 0 else -3 * n for n in shape], dtype=dtype) for shape, dtype in inputs
-    )
-    shapes = [openvino.PartialShape([max(n, -1) for n in shape]) for shape, _ in inputs]
+def _convert(
+    network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
+) -> list[np.ndarray]:
+    """Write the graph, check that it runs on this CPU as it does in PyTorch, and return its outputs."""
+    inputs = tuple(map(torch.tensor, example))
+    # Tracing warns of each shape that it takes as fixed, which is what we want of it.
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(network.eval(), example, check_trace=False)
-        model = openvino.convert_model(traced, example_input=example, input=shapes)
+        expected: tuple[Tensor, ...] = network.eval()(*inputs)
+        traced = torch.jit.trace(network, inputs, check_trace=False)
+        model = openvino.convert_model(
+            traced, example_input=inputs, input=list(map(openvino.PartialShape, shapes))
+        )
     openvino.save_model(model, file, compress_to_fp16=False)
+    outputs = OpenVinoGraph(file, native_precision(), torch.get_num_threads())(*example)
+    for output, reference in zip(outputs, (tensor.float().numpy() for tensor in expected), strict=True):
+        if not np.abs(output - reference).mean() <= _MAX_RELATIVE_ERROR * max(np.abs(reference).mean(), 0.1):
+            raise MaskloopError(
+                f"OpenVINO {openvino.__version__} computes SAM2's {file.stem} wrongly on this CPU; "
+                "install another release of it, or choose the device torch-cpu."
+            )
+    return list(outputs)
 
 
 def _exit_with_parent() -> None:
@@ -57,8 +75,8 @@ def main(source: Path, target: Path) -> None:
         model = read_model(source)
         with staged(target) as folder:
             folder.mkdir()
-            convert_decoder(DecoderNetwork(model), folder)
-            convert_encoder(EncoderNetwork(model), folder)
+            features = convert_encoder(EncoderNetwork(model), folder)
+            convert_decoder(DecoderNetwork(model), features, folder)
     except (MaskloopError, OSError) as error:
         sys.exit(str(error))
 

@@ -1,16 +1,12 @@
 """From pixels to features, whichever runtime does the work."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from maskloop_core.images import Pixels
-from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features
-
-# A network behind a runtime: arrays in, arrays out, callable from any thread.
-Graph = Callable[..., Sequence[np.ndarray]]
+from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Graph
 
 
 @dataclass(frozen=True, slots=True)

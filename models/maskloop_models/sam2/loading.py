@@ -1,20 +1,51 @@
 """Choosing a runtime and putting SAM2 together on it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import platform
+import shutil
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
+from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress, silent
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.encoder import Encoder
-from maskloop_models.sam2.weights import DEFAULT_MODEL, find_weights
+from maskloop_models.sam2.openvino_runtime import OpenVinoRuntime
+from maskloop_models.sam2.weights import DEFAULT_MODEL, Weights, find_weights
+
+if TYPE_CHECKING:
+    from maskloop_models.sam2.torch_runtime import TorchRuntime
 
 
-@dataclass(frozen=True, slots=True)
 class Sam2:
-    encoder: Encoder
-    decoder: Decoder
+    """An encoder and a decoder. Neither remembers an image, and both may be called from any thread."""
+
+    def __init__(self, weights: Weights, runtime: OpenVinoRuntime | TorchRuntime) -> None:
+        self.weights, self.runtime = weights, runtime
+        self.encoder = Encoder(f"sam2.1-{weights.digest}-{runtime.precision}", runtime.encoder())
+        with safe_open(weights.tensors, "numpy") as tensors:
+            frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
+        self.decoder = Decoder(runtime.decoder(), frequencies, runtime.batch_size)
+
+    def load_decoder(self, folder: Path) -> Decoder:
+        """Load what `tune_decoder` made from these weights."""
+        if self.weights.read_manifest(folder) is None:
+            raise MaskloopError(f"{folder} holds no decoder for these SAM2 weights; tune one again.")
+        try:
+            return replace(self.decoder, graph=self.runtime.decoder(folder))
+        except SafetensorError as error:
+            raise MaskloopError(f"The decoder in {folder} is damaged; tune one again.") from error
+
+    def load_encoder(self, folder: Path) -> Encoder:
+        """Load the int8 encoder if `calibrate_encoder` has accepted one there, or else return the usual one."""
+        manifest = self.weights.read_manifest(folder)
+        if manifest and manifest.get("calibration") and isinstance(self.runtime, OpenVinoRuntime):
+            return Encoder(f"{self.encoder.key}-int8-{manifest['calibration']}", self.runtime.encoder(folder))
+        return self.encoder
 
 
 def load_sam2(
@@ -24,16 +55,27 @@ def load_sam2(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Sam2:
-    from maskloop_models.sam2 import openvino_runtime as runtime
+    """Load any size of SAM2.1.
 
+    The device "cpu" means OpenVINO, on `threads` threads or all cores. "cuda", "cuda:N", "mps" and
+    "torch-cpu" mean PyTorch, and "auto" takes a GPU if there is one.
+    """
     weights = find_weights(name_or_folder, progress)
-    folder, precision = runtime.converted(weights, progress), runtime.native_precision()
-    with safe_open(weights.tensors, "numpy") as tensors:
-        frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
-    return Sam2(
-        Encoder(
-            f"sam2-{weights.digest}-{precision}",
-            runtime.OpenVinoGraph(folder / runtime.ENCODER_FILE, precision, threads),
-        ),
-        Decoder(runtime.OpenVinoGraph(folder / runtime.DECODER_FILE, precision, threads), frequencies),
-    )
+    device = _best_device() if device == "auto" else device
+    if device == "cpu":
+        return Sam2(weights, OpenVinoRuntime(weights, threads, progress))
+    from maskloop_models.sam2.torch_runtime import TorchRuntime
+
+    return Sam2(weights, TorchRuntime(weights, device.removeprefix("torch-")))
+
+
+def _best_device() -> str:
+    # Asking PyTorch costs seconds and hundreds of megabytes, so it is asked only where a GPU is likely.
+    if shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        import torch
+
+        if torch.cuda.is_available():
+            return "cuda"
+        if torch.backends.mps.is_available():
+            return "mps"
+    return "cpu"

@@ -4,9 +4,8 @@ import cv2
 import numpy as np
 
 from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_models.sam2.records import GRID, LOGITS_PER_CELL, Prompt
+from maskloop_models.sam2.records import LOGIT_GRID, Prompt
 
-_SIDE = GRID * LOGITS_PER_CELL
 # A piece or hole is noise if it is below both of these.
 _NOISE_LOGITS = 32
 _NOISE_SHARE_OF_OBJECT = 0.05
@@ -19,7 +18,7 @@ def logits_to_mask(
     logits, origin = _trimmed(logits, np.array(origin_xy))
     if not logits.size:
         return EMPTY_MASK
-    scale_xy = np.array(size_hw[::-1]) / _SIDE
+    scale_xy = np.array(size_hw[::-1]) / LOGIT_GRID
     clicks_xy = np.reshape(prompt.points_xy, (-1, 2)) / scale_xy - origin
     logits, origin = _trimmed(_without_noise(logits, clicks_xy), origin)
     return _enlarged(logits, origin, scale_xy) if logits.size else EMPTY_MASK

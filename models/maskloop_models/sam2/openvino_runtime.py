@@ -13,10 +13,47 @@ from platformdirs import user_cache_path
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
+from maskloop_models.sam2.records import Graph
 from maskloop_models.sam2.weights import Weights
 
 ENCODER_FILE, DECODER_FILE = "encoder.xml", "decoder.xml"
-GRAPH_VERSION = 0  # of the networks' inputs and outputs
+_GRAPHS_VERSION = 1
+
+
+class OpenVinoRuntime:
+    device = "cpu"
+    batch_size: int | None = None
+
+    def __init__(self, weights: Weights, threads: int | None, progress: Progress) -> None:
+        self.folder = _converted(weights, progress)
+        self.precision = native_precision()
+        self.threads = threads
+
+    def encoder(self, calibrated: Path | None = None) -> Graph:
+        return OpenVinoGraph((calibrated or self.folder) / ENCODER_FILE, self.precision, self.threads)
+
+    def decoder(self, tuned: Path | None = None) -> Graph:
+        return OpenVinoGraph((tuned or self.folder) / DECODER_FILE, self.precision, self.threads)
+
+
+class OpenVinoGraph:
+    """A converted network. It is compiled at its first use, and serves one call at a time."""
+
+    def __init__(self, file: Path, precision: str, threads: int | None) -> None:
+        try:
+            self._model = openvino.Core().read_model(file)
+        except RuntimeError as error:
+            raise MaskloopError(f"{file} is damaged; delete its folder to have it made again.") from error
+        self._config = cpu_config(precision, threads)
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _request(self) -> openvino.InferRequest:
+        return openvino.Core().compile_model(self._model, "CPU", self._config).create_infer_request()
+
+    def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        with self._lock:
+            return self._request.infer(inputs, share_inputs=True).to_tuple()
 
 
 def native_precision() -> str:
@@ -24,31 +61,19 @@ def native_precision() -> str:
     return "bf16" if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
 
 
-class OpenVinoGraph:
-    """A converted network. It is compiled at its first use, and serves one call at a time on all its threads."""
-
-    def __init__(self, file: Path, precision: str, threads: int | None) -> None:
-        self._file = file
-        self._lock = threading.Lock()
-        self._config = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": precision,
-            "INFERENCE_NUM_THREADS": threads or 0,
-            "ENABLE_CPU_PINNING": False,  # the server and the worker share the cores
-        }
-
-    @cached_property
-    def _request(self) -> openvino.InferRequest:
-        return openvino.Core().compile_model(self._file, "CPU", self._config).create_infer_request()
-
-    def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-        with self._lock:
-            return self._request.infer(inputs, share_inputs=True).to_tuple()
+def cpu_config(precision: str, threads: int | None) -> dict[str, object]:
+    return {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": precision,
+        "INFERENCE_NUM_THREADS": threads or 0,
+        "ENABLE_CPU_PINNING": False,  # the server and the worker share the cores
+    }
 
 
-def converted(weights: Weights, progress: Progress) -> Path:
-    """Return the folder of the converted networks, which is made once for each user and set of weights."""
-    folder = user_cache_path("maskloop") / f"sam2-v{GRAPH_VERSION}" / weights.digest
+def _converted(weights: Weights, progress: Progress) -> Path:
+    """Convert once for each user and set of weights, and check again with each release of OpenVINO."""
+    release = openvino.__version__.partition("-")[0]
+    folder = user_cache_path("maskloop") / f"sam2-v{_GRAPHS_VERSION}-openvino-{release}" / weights.digest
     if not folder.is_dir():
         progress("Converting SAM2 for this CPU (first run only)", 0, 0)
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -61,9 +86,8 @@ def converted(weights: Weights, progress: Progress) -> Path:
 def _convert_in_child(source: Path, target: Path) -> None:
     """Keep PyTorch, and the gigabytes that tracing takes, out of this process."""
     command = [sys.executable, "-P", "-m", "maskloop_models.sam2.conversion", str(source), str(target)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-    ) as child:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as child:
         assert child.stdout
         last_words = child.stdout.read().decode(errors="replace").strip().rpartition("\n")[2]
         if child.wait():

@@ -1,7 +1,9 @@
 """What goes into SAM2 and what comes out."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +12,14 @@ from maskloop_core.mask import Mask
 
 INPUT_PX = 1024  # every image is stretched to a square of this side
 GRID = 64  # cells along a side of that square
-LOGITS_PER_CELL = 4  # along a side
+LOGIT_GRID = 256  # mask logits along a side of it
 
 # float16, channels last: "coarse" (64, 64, 256), "medium" (128, 128, 64) and "fine" (256, 256, 32).
 Features = dict[str, np.ndarray]
 LEVELS = ("coarse", "medium", "fine")
+
+# A network behind a runtime: arrays in, arrays out, callable from any thread.
+Graph = Callable[..., Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +57,11 @@ class Prompt:
 class ScoredMask:
     mask: Mask  # empty if SAM2 sees nothing there
     score: float  # SAM2's own estimate of the mask's IoU
+
+
+class Example(NamedTuple):
+    """An encoded image and true masks of some of its objects."""
+
+    features: Features
+    size_hw: tuple[int, int]
+    masks: Sequence[Mask]

@@ -1,14 +1,18 @@
 """Finding SAM2.1's weights, on the hub or in a folder."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
 
 DEFAULT_MODEL = "facebook/sam2.1-hiera-tiny"
 _CONFIG, _TENSORS = "config.json", "model.safetensors"
+DECODER_TENSORS = "decoder.safetensors"  # of a tuned decoder
+_MANIFEST, _MANIFEST_VERSION = "sam2.json", 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,20 @@ class Weights:
     @property
     def tensors(self) -> Path:
         return self.folder / _TENSORS
+
+    def write_manifest(self, folder: Path, **facts: object) -> None:
+        """Record that what a folder holds was derived from these weights."""
+        manifest = {"version": _MANIFEST_VERSION, "weights": self.digest, **facts}
+        (folder / _MANIFEST).write_text(json.dumps(manifest))
+
+    def read_manifest(self, folder: Path) -> dict[str, Any] | None:
+        """Return None unless the folder was derived from these weights."""
+        try:
+            manifest = json.loads((folder / _MANIFEST).read_bytes())
+        except (OSError, ValueError):
+            return None
+        ours = manifest.get("version") == _MANIFEST_VERSION and manifest.get("weights") == self.digest
+        return manifest if ours else None
 
 
 def find_weights(name_or_folder: str | Path, progress: Progress) -> Weights:

@@ -1,0 +1,84 @@
+"""The decoder network's inputs: a list of an image's cells, and prompts as points with roles."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from maskloop_core.mask import Window
+from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Features, Prompt
+
+BLOCK = 4  # away from the object, one cell stands for a square of this side
+
+
+def _quartered(side: int, times: int) -> np.ndarray:
+    """Row i lists the flat indices, on a finer grid, of the parts of cell i in the network's order."""
+    halvings = [2] * times
+    index = np.arange(side * side).reshape(GRID, *halvings, GRID, *halvings)
+    rows_and_columns = [axis + offset for axis in range(times + 1) for offset in (0, times + 1)]
+    return index.transpose(rows_and_columns).reshape(GRID * GRID, -1)
+
+
+_CELLS = np.arange(GRID * GRID).reshape(GRID, GRID)
+_MEDIUM_OF_CELL = _quartered(2 * GRID, 1)
+LOGITS_OF_CELL = _quartered(LOGIT_GRID, 2)
+
+# The delegates' places vary from block to block, so that they cannot fall in step with rows of plants.
+_ROWS, _COLUMNS = np.mgrid[: GRID // BLOCK, : GRID // BLOCK]
+_DELEGATES = _CELLS[
+    BLOCK * _ROWS + (_ROWS + _COLUMNS) % BLOCK, BLOCK * _COLUMNS + (2 * _COLUMNS + _ROWS) % BLOCK
+]
+
+
+class Cells(NamedTuple):
+    ids: np.ndarray  # (N,): flat indices on the 64x64 grid
+    counts: np.ndarray  # (N,): how many cells each stands for
+
+
+class _Role(IntEnum):
+    NEGATIVE, POSITIVE, TOP_LEFT, BOTTOM_RIGHT, PADDING = range(5)
+
+
+def cells_around(window: Window) -> Cells:
+    """Every cell of a window of whole blocks, and one delegate for each block outside it."""
+    outside = np.ones(_DELEGATES.shape, bool)
+    outside[Window(*(edge // BLOCK for edge in window)).slices] = False
+    near, far = _CELLS[window.slices].ravel(), _DELEGATES[outside]
+    return Cells(np.concatenate([near, far]), np.repeat([1, BLOCK**2], [len(near), len(far)]))
+
+
+def cell_inputs(features: Features, cells: Cells) -> tuple[np.ndarray, ...]:
+    """Return the network's first five inputs, for a batch of one."""
+
+    def take(level: str, indices: np.ndarray, width: int) -> np.ndarray:
+        return (
+            features[level].reshape(-1, features[level].shape[-1]).take(indices, axis=0).reshape(1, -1, width)
+        )
+
+    return (
+        cells.ids[None],
+        np.log(cells.counts, dtype=np.float32)[None],
+        take("coarse", cells.ids, 256),
+        take("medium", _MEDIUM_OF_CELL[cells.ids], 4 * 64),
+        take("fine", LOGITS_OF_CELL[cells.ids], 4 * 32),
+    )
+
+
+def prompt_inputs(
+    prompts: Sequence[Prompt], size_hw: tuple[int, int], frequencies: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the network's last two inputs, for prompts of one length.
+
+    The Fourier features are computed here because bf16 would round a coordinate by several pixels.
+    """
+    xy = np.array([prompt.corners_and_points for prompt in prompts]) / size_hw[::-1] + 0.5 / INPUT_PX
+    angles = 2 * np.pi * (2 * xy - 1) @ frequencies
+    points = np.zeros((len(prompts), xy.shape[1] + 1, 2 * frequencies.shape[1]), np.float32)
+    points[:, :-1] = np.concatenate([np.sin(angles), np.cos(angles)], axis=-1)
+    return points, np.array([_roles(prompt) for prompt in prompts], np.int64)
+
+
+def _roles(prompt: Prompt) -> list[_Role]:
+    corners = [_Role.TOP_LEFT, _Role.BOTTOM_RIGHT] if prompt.box_xyxy else []
+    return [*corners, *(_Role.POSITIVE if on else _Role.NEGATIVE for on in prompt.positive), _Role.PADDING]

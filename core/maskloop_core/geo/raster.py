@@ -48,7 +48,7 @@ class Raster:
         self.path = path
         with self._opened() as file:
             self.size_hw: tuple[int, int] = file.shape
-            self.transform, self.crs = file.transform, file.crs
+            self.transform, self.crs, self.count = file.transform, file.crs, file.count
             self.bands = bands or _natural_bands(file)
             self._is_8_bit = file.dtypes[0] == "uint8"
             # A photograph that happens to be a TIFF, to be read like any other photograph.

@@ -5,21 +5,32 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.images import Pixels
+from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.geo.bands import Bands
+from maskloop_core.geo.placement import Placement, ground_resolution_m, read_placement
+from maskloop_core.images import MAX_IMAGE_PIXELS, Pixels, as_raster, read_rgb
 from maskloop_core.mask import Window
+from maskloop_core.tiling.grain import GRAIN_PX, likeness_of_tiles, measure_grain
 from maskloop_core.tiling.grid import grid
 
 _OBJECTS_ACROSS = 32  # a view that is wider than this many small objects shows them too small
 _SEEN_PX = 24  # the least that a small object should measure in the model's input
 _NEVER_CUT_PX = 1024  # labelled images up to this size hold no detail that tiles would bring out
 _SAME_SCALE = 1.4  # models tolerate objects this much smaller than those they learned from
+_CLOSE_UP_SHARE = 1 / 3  # of the frame's side, which a close-up's typical object spans
+_LIKENESS_AGAINST_CLOSE_UPS = 1.5  # people rarely cut close-ups out of frames, so that takes clear evidence
+_MOST_OCTAVES = 2
+_IMAGES_EXAMINED = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,43 +38,92 @@ class Tiling:
     """The scale at which a model learned. `Tiling()` cuts nothing."""
 
     tile_hw: tuple[int, int] | None = None
-    whole_up_to_px: int = 0  # an image with no longer side is never cut
-    grain: tuple[float, ...] = ()  # of the labelled images, if they were seen whole
+    whole_up_to_px: int = 0  # an image with no longer side is not cut
+    grain: tuple[float, ...] = ()  # of the labelled images, if all of them were seen whole
+    close_ups: bool = False  # their objects filled much of the frame
+    ground_resolution_m: float | None = None
+    bands: Bands = ()
 
     @classmethod
     def choose(cls, dataset: Dataset, input_px: int) -> Tiling:
         """Choose for a model that scales whatever it is shown to `input_px` on the longer side."""
+        labelled = [sample for sample in dataset.samples if sample.instances]
         by_size = defaultdict(list)
-        for sample in dataset.samples:
-            if sample.instances:
-                by_size[round(2 * math.log2(max(sample.size_hw)))].append(sample)
+        for sample in labelled:
+            by_size[round(2 * math.log2(max(sample.size_hw)))].append(sample)
         whole: list[Sample] = []
         tile_px = None
         for _, samples in sorted(by_size.items()):
             if tile_px := _tile_px(samples, input_px):
                 break
             whole += samples
-        if not whole:
-            return cls((tile_px, tile_px), round(_SAME_SCALE * tile_px)) if tile_px else cls()
-        sizes = sorted((sample.size_hw for sample in whole), key=max)
-        return cls(sizes[len(sizes) // 2], round(_SAME_SCALE * max(sizes[-1])))
+        if whole:
+            sizes = sorted((sample.size_hw for sample in whole), key=max)
+            tiling = cls(sizes[len(sizes) // 2], round(_SAME_SCALE * max(sizes[-1])))
+        elif tile_px:
+            tiling = cls((tile_px, tile_px), round(_SAME_SCALE * tile_px))
+        else:
+            return cls()
+        if tile_px is None:
+            tiling = replace(tiling, grain=_grain(whole), close_ups=_are_close_ups(whole))
+        return tiling._on_the_ground(whole or labelled)
 
     def windows(self, size_hw: tuple[int, int], image: Path | Pixels) -> list[Window]:
-        """Return the views to take of an image: its tiles, or one window over all of it.
+        """Return the views to take of an image: one window over all of it, or its tiles that hold data.
 
-        `image` is read only if it is larger than the images that the model learned from.
+        A photograph is decoded only if it is larger than the images that the model learned from.
         """
-        if self.tile_hw is None or max(size_hw) <= self.whole_up_to_px:
-            return [Window.whole(size_hw)]
-        return grid(size_hw, self.tile_hw)
+        whole = [Window.whole(size_hw)]
+        if self.tile_hw is None:
+            return whole
+        # A map is never a close-up, and neither is a raster too large for a camera to have taken.
+        if (
+            isinstance(image, Path)
+            and (placement := _placement(image))
+            and (placement.source.crs_wkt or math.prod(size_hw) > MAX_IMAGE_PIXELS)
+        ):
+            return self._raster_windows(self.tile_hw, image, placement)
+        if max(size_hw) <= self.whole_up_to_px:
+            return whole
+        tiles = grid(size_hw, self.tile_hw)
+        if not self.grain:
+            return tiles
+        rgb = read_rgb(image) if isinstance(image, Path) else image
+        needed = _LIKENESS_AGAINST_CLOSE_UPS if self.close_ups else 1
+        return tiles if likeness_of_tiles(rgb, tiles, self.grain) > needed else whole
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Tiling:
-        tile_hw = stored["tile_hw"] and tuple(stored["tile_hw"])
-        return cls(tile_hw, stored["whole_up_to_px"], tuple(stored["grain"]))
+        return TypeAdapter(cls).validate_python(stored)
+
+    def _on_the_ground(self, samples: Sequence[Sample]) -> Tiling:
+        """Note the resolution and the bands, if the samples are rasters or tiles of rasters."""
+        placed = {sample.path: place for sample in _some(samples) if (place := _placement(sample.path))}
+        resolutions = [resolution for path in placed if (resolution := ground_resolution_m(path))]
+        return replace(
+            self,
+            ground_resolution_m=median_low(resolutions) if resolutions else None,
+            bands=max((placement.source.bands for placement in placed.values()), default=()),
+        )
+
+    def _raster_windows(self, tile_hw: tuple[int, int], path: Path, placement: Placement) -> list[Window]:
+        raster = as_raster(path)
+        if raster and self.bands and not placement.source.bands and raster.count >= max(self.bands):
+            bands = ",".join(map(str, self.bands))
+            raise MaskloopError(f"The model learned from bands {bands}; add --bands {bands} for {path.name}.")
+        zoom = 1.0
+        if self.ground_resolution_m and (resolution := ground_resolution_m(path)):
+            # In half octaves, so that flights at about the same height share a grid.
+            octaves = round(2 * math.log2(self.ground_resolution_m / resolution)) / 2
+            zoom = 2 ** min(max(octaves, -_MOST_OCTAVES), _MOST_OCTAVES)
+        size_hw = placement.window.size_hw
+        if max(size_hw) <= self.whole_up_to_px * zoom:
+            return [Window.whole(size_hw)]
+        tiles = grid(size_hw, (math.ceil(tile_hw[0] * zoom), math.ceil(tile_hw[1] * zoom)))
+        return [tile for tile in tiles if raster is None or raster.has_data(tile)]
 
 
 def _tile_px(samples: Sequence[Sample], input_px: int) -> int | None:
@@ -83,3 +143,30 @@ def _tile_px(samples: Sequence[Sample], input_px: int) -> int | None:
     doublings = max(0, math.floor(math.log2(widest / input_px)), math.ceil(math.log2(large / input_px)))
     tile_px = input_px << doublings
     return tile_px if side > _SAME_SCALE * tile_px else None
+
+
+def _are_close_ups(samples: Sequence[Sample]) -> bool:
+    shares = [
+        max(instance.mask.box_xyxy.size_hw) / max(sample.size_hw)
+        for sample in samples
+        for instance in sample.instances
+    ]
+    return median_low(shares) > _CLOSE_UP_SHARE
+
+
+def _grain(samples: Sequence[Sample]) -> tuple[float, ...]:
+    grains = []
+    for sample in _some(samples):
+        with suppress(UnreadableImageError):  # whoever trains on the image reports it
+            grains.append(measure_grain(read_rgb(sample.path, at_least_px=2 * GRAIN_PX)))
+    return tuple(np.mean(grains, axis=0).round(3).tolist()) if grains else ()
+
+
+def _placement(path: Path) -> Placement | None:
+    with suppress(UnreadableImageError):  # whoever reads the pixels reports it
+        return read_placement(path)
+    return None
+
+
+def _some(samples: Sequence[Sample]) -> Sequence[Sample]:
+    return samples[:: math.ceil(len(samples) / _IMAGES_EXAMINED)]

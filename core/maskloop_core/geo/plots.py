@@ -1,0 +1,97 @@
+"""Totals for each plot of a field trial."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
+
+from maskloop_core.errors import MaskloopError
+from maskloop_core.geo.earth import WGS84, crs_to_pixels
+from maskloop_core.geo.outlines import Outlines
+
+_NAME_FIELDS = ("plot", "plot_id", "plotid", "plot_name", "name", "id")
+_POLYGONS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
+
+
+@dataclass(frozen=True, slots=True)
+class Plots:
+    names: list[str]
+    shapes: np.ndarray
+    crs_wkt: str
+
+
+class PlotTotal(NamedTuple):
+    raster: str
+    plot: str
+    label: str
+    instances: int  # a plant on a border counts where its middle is
+    area_m2: float  # inside the plot, overlaps counted once
+    plot_area_m2: float
+    cover: float
+    seen: float  # the share of the plot that lies in the images
+
+
+def read_plots(path: Path) -> Plots:
+    """Read the polygons of a GeoJSON file, a GeoPackage or a shapefile."""
+    try:
+        if len(layers := [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]) > 1:
+            raise MaskloopError(
+                f"{path.name} has the layers {', '.join(layers)}; save the plots on their own."
+            )
+        layer = layers[0] if layers else None
+        meta, _, geometry, columns = pyogrio.raw.read(path.absolute(), layer=layer, force_2d=True)
+    except (DataLayerError, DataSourceError) as error:
+        raise MaskloopError(
+            f"{path.name} cannot be read as plots; give a GeoJSON file, a GeoPackage or a shapefile."
+        ) from error
+    if geometry is None or not len(geometry):
+        raise MaskloopError(f"{path.name} holds no plots; give a file with a polygon for each.")
+    fields = {field.lower(): column for field, column in zip(meta["fields"], columns, strict=True)}
+    given = next((fields[field] for field in _NAME_FIELDS if field in fields), [None] * len(geometry))
+    names = [_name(value, number) for number, value in enumerate(given, 1)]
+    shapes = shapely.from_wkb(geometry, on_invalid="fix")
+    for name, shape in zip(names, shapes, strict=True):
+        if shapely.get_type_id(shape) not in _POLYGONS or not shapely.make_valid(shape).area:
+            raise MaskloopError(
+                f"Plot {name!r} in {path.name} is not a polygon; draw its outline or remove it."
+            )
+    if meta["crs"] is None:
+        raise MaskloopError(f"{path.name} has no coordinate system; assign one, or keep its .prj beside it.")
+    crs_wkt = CRS.from_user_input(meta["crs"]).to_wkt()
+    if crs_wkt == WGS84 and np.abs(shapely.total_bounds(shapes)[1::2]).max() > 90:
+        raise MaskloopError(
+            f"{path.name} is not in degrees of longitude and latitude, and names no other coordinate "
+            "system; assign the right one, in QGIS for instance."
+        )
+    return Plots(names, shapes, crs_wkt)
+
+
+def total_plots(outlines: Outlines, plots: Plots, classes: Sequence[str]) -> Iterator[PlotTotal]:
+    """Yield a total for each class in each plot that the raster shows."""
+    borders = shapely.make_valid(crs_to_pixels(plots.shapes, plots.crs_wkt, outlines.source))
+    labels = np.array([instance.label for instance in outlines.instances], object)
+    # The nudge keeps a middle off the border between two plots, where both would count it or neither.
+    middles = shapely.transform(shapely.centroid(outlines.shapes), lambda xy: xy + np.array([0.01, 0.013]))
+    nearby = shapely.STRtree(outlines.shapes)
+    for name, border, plot_m2 in zip(plots.names, borders, outlines.areas_m2(borders), strict=True):
+        if not (seen := border.intersection(outlines.seen).area / border.area):
+            continue
+        near = nearby.query(border)
+        for label in classes:
+            found = near[labels[near] == label]
+            count = int(shapely.contains(border, middles[found]).sum())
+            cover = shapely.union_all(shapely.intersection(outlines.shapes[found], border)).area / border.area
+            yield PlotTotal(outlines.source.name, name, label, count, cover * plot_m2, plot_m2, cover, seen)
+
+
+def _name(value: object, number: int) -> str:
+    """Fall back on the plot's position. One missing number makes GDAL's reader give the rest as floats."""
+    if isinstance(value, float):
+        return str(number) if np.isnan(value) else f"{value:.15g}"
+    return str(number if value is None else value)

@@ -1,0 +1,40 @@
+"""Telling a wider view of a scene from the same view with more pixels.
+
+Their sizes in pixels can be equal, but their texture differs. A close-up looks like the labelled images
+when it is shrunk to their size; a frame that they were cut from looks like them tile by tile.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from maskloop_core.images import Pixels
+from maskloop_core.mask import Window
+
+GRAIN_PX = 256  # views are compared at this size, which leaves out sensor noise and JPEG artefacts
+_OCTAVES = 5
+_SAMPLED_TILES = 9
+
+
+def measure_grain(rgb: Pixels) -> np.ndarray:
+    """Return the log of the mean contrast at each octave, in brightness and in colour."""
+    height, width = rgb.shape[:2]
+    size_wh = [max(1, round(side * GRAIN_PX / max(height, width))) for side in (width, height)]
+    level = cv2.cvtColor(cv2.resize(rgb, size_wh, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2YCrCb)
+    level = level.astype(np.float32)
+    contrast = []
+    for _ in range(_OCTAVES):
+        coarser = cv2.pyrDown(level)
+        luma, red, blue, _ = cv2.mean(cv2.absdiff(level, cv2.pyrUp(coarser, dstsize=level.shape[1::-1])))
+        contrast += [luma, red + blue]
+        level = coarser
+    return np.log(np.array(contrast) + 0.05)
+
+
+def likeness_of_tiles(rgb: Pixels, tiles: Sequence[Window], grain: Sequence[float]) -> float:
+    """Return how many times nearer to `grain` the image's tiles are than the image as a whole."""
+    filled = [tile for tile in tiles if np.ptp(rgb[tile.slices][::8, ::8], axis=(0, 1)).any()] or tiles
+    picks = np.unique(np.linspace(0, len(filled) - 1, _SAMPLED_TILES).astype(int))
+    of_tiles = np.mean([measure_grain(rgb[filled[pick].slices]) for pick in picks], axis=0)
+    return float(np.linalg.norm(measure_grain(rgb) - grain) / (np.linalg.norm(of_tiles - grain) + 1e-6))

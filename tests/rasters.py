@@ -1,0 +1,39 @@
+"""Small GeoTIFFs and scenes for tests."""
+
+import warnings
+
+import cv2
+import numpy as np
+import rasterio
+from rasterio.transform import Affine
+
+from maskloop_core.dataset import Instance
+from maskloop_core.mask import Mask
+
+UTM = {"crs": "EPSG:32632", "transform": Affine(0.02, 0, 500_000, 0, -0.02, 5_600_000)}
+
+
+def write_raster(path, pixels, **profile):
+    """Write (H, W, bands) pixels."""
+    height, width, count = pixels.shape
+    with (
+        warnings.catch_warnings(action="ignore"),
+        rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **profile) as file,
+    ):
+        file.write(pixels.transpose(2, 0, 1))
+    return path
+
+
+def disc(x, y, radius, label="plant", score=None):
+    rows, columns = np.ogrid[-radius : radius + 1, -radius : radius + 1]
+    mask = Mask.from_array(rows**2 + columns**2 <= radius**2, (x - radius, y - radius))
+    return Instance(label, mask, score=score)
+
+
+def paint(size_hw, instances, seed=0):
+    """Return green objects on mottled soil."""
+    mottle = np.random.default_rng(seed).integers(0, 30, (size_hw[0] // 6, size_hw[1] // 6, 1), np.uint8)
+    rgb = cv2.resize(mottle + np.array([110, 80, 55], np.uint8), size_hw[::-1])
+    for instance in instances:
+        rgb[instance.mask.box_xyxy.slices][instance.mask.crop()] = (50, 170, 60)
+    return rgb

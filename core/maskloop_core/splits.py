@@ -1,7 +1,7 @@
 """Dividing a dataset into training, validation and test images without a leak between them."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 

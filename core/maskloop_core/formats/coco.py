@@ -14,10 +14,10 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
 from maskloop_core.formats.coco_rle import coco_rle_to_mask, mask_to_coco_rle
 from maskloop_core.formats.image_files import place_image
-from maskloop_core.formats.names import reference_path, split_named_by
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import read_size_hw
 from maskloop_core.mask import EMPTY_MASK, Mask, Window
+from maskloop_core.names import reference_path, split_named_by
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress, silent

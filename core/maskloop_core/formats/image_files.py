@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from PIL import ExifTags, Image
 
-from maskloop_core.images import read_rgb
+from maskloop_core.images import is_tiff, open_photo, read_rgb
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 
@@ -20,16 +20,19 @@ def place_image(source: Path, target: Path) -> None:
     """Copy an image that is already upright, plain and of the target's type; encode any other anew."""
     target.parent.mkdir(parents=True, exist_ok=True)
     as_jpeg = target.suffix in _JPEG_SUFFIXES
-    with Image.open(source) as image:
-        ready = (
-            image.format in (("JPEG", "MPO") if as_jpeg else ("PNG",))
-            and image.mode in ("RGB", "L")
-            and not image.has_transparency_data
-            and Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) == 1
-        )
-    if ready:
+    if not is_tiff(source) and _is_plain(source, ("JPEG", "MPO") if as_jpeg else ("PNG",)):
         shutil.copyfile(source, target)
     elif as_jpeg:
         Image.fromarray(read_rgb(source)).save(target, quality=95, subsampling=0)
     else:
         Image.fromarray(read_rgb(source)).save(target, compress_level=1)
+
+
+def _is_plain(path: Path, formats: tuple[str, ...]) -> bool:
+    with open_photo(path) as image:
+        return (
+            image.format in formats
+            and image.mode in ("RGB", "L")
+            and not image.has_transparency_data
+            and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        )

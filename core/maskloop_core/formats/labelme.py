@@ -16,10 +16,10 @@ from PIL import Image
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
-from maskloop_core.formats.names import UniqueNames, reference_path, split_named_by
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import MAX_IMAGE_PIXELS, find_images, read_size_hw
 from maskloop_core.mask import Mask, Window
+from maskloop_core.names import UniqueNames, reference_path, split_named_by
 from maskloop_core.polygons import box_to_ring, ellipse_to_ring, ring_to_mask
 
 _BOXES = ("rectangle", "rotation", "oriented_rectangle")

@@ -8,8 +8,8 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats.names import folded, reference_path, split_named_by, without_upload_prefix
 from maskloop_core.images import IMAGE_SUFFIXES, find_images
+from maskloop_core.names import folded, reference_path, split_named_by, without_upload_prefix
 
 
 class MissingImageError(MaskloopError):

@@ -9,8 +9,8 @@ from pathlib import Path
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import coco, labelme, manifest, studio_json, voc, yolo
-from maskloop_core.formats.names import UniqueNames
 from maskloop_core.formats.source import MALFORMED, MISSING_IMAGE, Source, describe, load_json
+from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
 from maskloop_core.splits import has_model_labels
@@ -22,17 +22,23 @@ _ROOT_DEPTH = 3  # how far below the given folder a YOLO or VOC dataset may star
 
 
 def read_dataset(
-    path: Path, *, images: Path | None = None, notes: Notes | None = None, progress: Progress = silent
+    path: Path,
+    *,
+    images: Path | None = None,
+    with_predictions: bool = False,
+    notes: Notes | None = None,
+    progress: Progress = silent,
 ) -> Dataset:
     """Read a file or folder in any supported format. `images` is their folder, if it is somewhere else.
 
+    `with_predictions` also takes the predictions of Label Studio tasks that nobody has submitted.
     What had to be left out goes to `notes`, or else to the log. If that is everything, it is an error.
     """
     for given in filter(None, (path, images)):
         if not given.exists():
             raise MaskloopError(f"{given} does not exist.")
     with collected_or_logged(notes) as notes:
-        source = Source(path, images, notes, progress)
+        source = Source(path, images, with_predictions, notes, progress)
         try:
             dataset = _read_folder(source, path) if path.is_dir() else _read_file(source, path)
         except MALFORMED as error:

@@ -1,6 +1,7 @@
 """What every reader shares: where the images are, what to do about a bad label, and the result so far."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,9 +13,9 @@ from PIL import ExifTags, Image
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
-from maskloop_core.formats.names import UniqueNames, split_named_by
 from maskloop_core.images import MAX_IMAGE_PIXELS
 from maskloop_core.mask import Mask
+from maskloop_core.names import UniqueNames, split_named_by
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.rescaling import rescaled
@@ -31,6 +32,7 @@ _MIRRORS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, Tru
 class Source:
     path: Path  # as the user gave it
     images: Path | None  # where the user says that the images are
+    with_predictions: bool
     notes: Notes
     progress: Progress
     _samples: list[Sample] = field(default_factory=list)
@@ -75,9 +77,18 @@ class Source:
     def dataset(self, classes: Iterable[str] = ()) -> Dataset:
         """Finish. Classes that the source does not list follow those it does, in alphabetical order."""
         names = UniqueNames()
-        samples = tuple(replace(sample, name=names.claim(sample.name)) for sample in self._samples)
+        samples = tuple(replace(sample, name=names.claim(sample.name)) for sample in self._uncontested())
         used = sorted({instance.label for sample in samples for instance in sample.instances})
         return Dataset(tuple(dict.fromkeys([*classes, *used])), samples)
+
+    def _uncontested(self) -> Iterator[Sample]:
+        """Two entries that lead to one file may mean namesakes, of which it is unknown which is here."""
+        claims = Counter(sample.path for sample in self._samples)
+        for sample in self._samples:
+            if claims[sample.path] > 1:
+                self.notes.left_out("one of several sets of labels for one image file", sample.name)
+            else:
+                yield sample
 
 
 def describe(error: Exception) -> str:

@@ -10,11 +10,11 @@ import ijson
 
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats.names import reference_path, split_named_by, without_upload_prefix
 from maskloop_core.formats.source import Source
 from maskloop_core.images import IMAGE_SUFFIXES, read_size_hw
 from maskloop_core.label_studio.config import PARTLY_LABELLED
-from maskloop_core.label_studio.tasks import Task, unlabelled_reason, with_labels
+from maskloop_core.label_studio.tasks import FILE_NAME, Task, image_name, unlabelled_reason, with_labels
+from maskloop_core.names import reference_path
 
 
 def read(source: Source, files: Sequence[Path]) -> Dataset:
@@ -24,23 +24,21 @@ def read(source: Source, files: Sequence[Path]) -> Dataset:
             source.progress("Reading labels", done, 0)
             with source.one_image(f"task {task.get('id', done + 1)}"):
                 for item_index, reference in _images(task["data"]):
-                    name = reference_path(reference).name
-                    if "/upload/" in reference:
-                        name = without_upload_prefix(name)
-                    if reason := unlabelled_reason(task, with_predictions=True):
+                    name = image_name(task, reference)
+                    if reason := unlabelled_reason(task, with_predictions=source.with_predictions):
                         source.notes.left_out(reason, name)
                         continue
                     path = finder.find(reference, near=file)
-                    split = split_named_by(str(task["data"].get("split")))
-                    image = Sample(name, path, read_size_hw(path), split=split)
+                    image = Sample(name, path, read_size_hw(path))
                     source.add(with_labels(image, task, item_index, config=None))
     return _without_stray_prompts(source.dataset())
 
 
 def records(file: Path) -> Iterator[Any]:
     with file.open("rb") as stream:
+        stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
         try:
-            yield from ijson.items(codecs.EncodedFile(stream, "utf-8", "utf-8-sig"), "item", use_float=True)
+            yield from ijson.items(stream, "item", use_float=True)
         except (ijson.JSONError, UnicodeError) as error:
             raise MaskloopError(f"{file} is not valid UTF-8 JSON ({str(error).splitlines()[0]}).") from error
 
@@ -96,8 +94,10 @@ def _images_in(data: dict[str, Any]) -> Iterator[str]:
     """Yield the keys that hold images. An export does not say which the config used."""
     for key, value in data.items():
         first = value[0] if isinstance(value, list) and value else value
-        if isinstance(first, str) and (
-            key == "image" or reference_path(first).suffix.lower() in IMAGE_SUFFIXES
+        if (
+            key != FILE_NAME
+            and isinstance(first, str)
+            and (key == "image" or reference_path(first).suffix.lower() in IMAGE_SUFFIXES)
         ):
             yield key
 

@@ -14,12 +14,12 @@ from maskloop_core.dataset import Dataset, Instance, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.locating import images_by_stem
-from maskloop_core.formats.names import folded
 from maskloop_core.formats.source import MISSING_IMAGE, Source, declared_size_hw, fitted, read_lines
 from maskloop_core.formats.voc_masks import Legend, read_legend, read_values, write_legend, write_values
 from maskloop_core.images import read_size_hw
 from maskloop_core.label_map import instance_map, label_map
 from maskloop_core.mask import Mask, Window
+from maskloop_core.names import folded
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress

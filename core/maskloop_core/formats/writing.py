@@ -10,7 +10,7 @@ from maskloop_core.files import staged
 from maskloop_core.formats import coco, voc, yolo
 from maskloop_core.formats.image_files import portable_name
 from maskloop_core.formats.manifest import check_replaceable, write_manifest
-from maskloop_core.formats.names import UniqueNames
+from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.overlays import contact_sheet
 from maskloop_core.progress import Progress, silent
@@ -30,7 +30,7 @@ def write_dataset(
     Samples without a split get one. `out` must be new, empty, or an earlier output that nobody has changed.
     """
     out = out.resolve()
-    check_replaceable(out)
+    check_destination(format, out)
     if any(sample.path.absolute().is_relative_to(out) for sample in dataset.samples):
         raise MaskloopError(f"{out} holds the images being read; give another folder as --out.")
     with collected_or_logged(notes) as notes:
@@ -60,6 +60,13 @@ def write_dataset(
         return written
 
 
+def check_destination(format: str, out: Path) -> None:
+    """Fail before any long work if its result could not be written."""
+    if format not in FORMATS:
+        raise MaskloopError(f"{format!r} is not a format that maskloop writes; give {', '.join(FORMATS)}.")
+    check_replaceable(out)
+
+
 def writable_part(dataset: Dataset, format: str, notes: Notes) -> Dataset:
     """Drop the images that would teach a model something false in this format."""
 
@@ -70,8 +77,6 @@ def writable_part(dataset: Dataset, format: str, notes: Notes) -> Dataset:
             return "boxes without masks (--boxes-to-masks outlines them with SAM2)"
         return None
 
-    if format not in FORMATS:
-        raise MaskloopError(f"{format!r} is not a format that maskloop writes; give {', '.join(FORMATS)}.")
     for sample in dataset.samples:
         if reason := fault(sample):
             notes.left_out(reason, sample.name)

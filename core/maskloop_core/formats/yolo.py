@@ -11,10 +11,10 @@ import yaml
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.image_files import place_image
-from maskloop_core.formats.names import folded, reference_path, split_named_by
 from maskloop_core.formats.source import MISSING_IMAGE, Source, describe, read_lines
 from maskloop_core.images import find_images, read_size_hw
 from maskloop_core.mask import Mask
+from maskloop_core.names import folded, reference_path, split_named_by
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
 from maskloop_core.progress import Progress
@@ -61,7 +61,8 @@ def read(source: Source, description: Path) -> Dataset:
         source.notes.left_out("label file without a listed image", on_disk[key].name)
     for image in source.each(list(splits)):
         file = on_disk.get(folded(str(label_files[image])))
-        if label_files[image].parent not in labelled_folders and not label_files[image].parent.is_dir():
+        folder = label_files[image].parent
+        if folder not in labelled_folders and (folder == image.parent or not folder.is_dir()):
             source.notes.left_out("not labelled", image.name)
             continue
         with source.one_image(label_files[image].name):

@@ -3,11 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from maskloop_core.dataset import Provenance, Sample
+from maskloop_core.dataset import Provenance, Sample, Split
 from maskloop_core.label_studio.config import LabelConfig
 from maskloop_core.label_studio.results import chosen_annotation, read_annotation
+from maskloop_core.names import original_name
 
 Task = dict[str, Any]
+
+FILE_NAME = "file_name"  # the column that keeps a name which the upload altered
+UNREVIEWED = "unreviewed model labels (--include-model-labels adds them)"
+
+
+def image_name(task: Task, url: str) -> str:
+    kept = task["data"].get(FILE_NAME)
+    return kept if kept and isinstance(kept, str) else original_name(url)
 
 
 def unlabelled_reason(task: Task, *, with_predictions: bool) -> str | None:
@@ -17,12 +26,15 @@ def unlabelled_reason(task: Task, *, with_predictions: bool) -> str | None:
     if task.get("annotations"):
         return "skipped"
     if task.get("predictions"):
-        return None if with_predictions else "only unreviewed model labels"
-    return "only a draft" if task.get("drafts") else "not labelled"
+        return None if with_predictions else UNREVIEWED
+    return "only a draft" if task.get("drafts") or task.get("draft_exists") else "not labelled"
 
 
 def with_labels(image: Sample, task: Task, item_index: int | None, config: LabelConfig | None) -> Sample:
-    """Put the task's chosen annotation on an image or, if it has none, its newest prediction."""
+    """Put the task's chosen annotation on an image or, if it has none, its newest prediction.
+
+    The task's `split` and `group` columns come along. The images of one task are a group.
+    """
     annotation = chosen_annotation(task)
     chosen = annotation or max(reversed(task["predictions"]), key=lambda entry: entry.get("id") or 0)
     results = chosen.get("result") or []
@@ -33,4 +45,11 @@ def with_labels(image: Sample, task: Task, item_index: int | None, config: Label
     group = task["data"].get("group")
     if group is None and item_index is not None:
         group = f"task {task.get('id')}"
-    return replace(image, instances=instances, partial=partial, group=None if group is None else str(group))
+    split = task["data"].get("split")
+    return replace(
+        image,
+        instances=instances,
+        partial=partial,
+        split=Split(split) if split in list(Split) else None,
+        group=None if group in (None, "") else str(group),
+    )

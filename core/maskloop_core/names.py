@@ -24,14 +24,21 @@ _SPLIT_WORDS = {
 
 def reference_path(reference: str) -> PurePosixPath:
     """Return the path within a reference to an image: a URL, a task's value, or a path of any system."""
-    if "://" in reference or reference.startswith("/data/"):
+    if "://" in reference or reference.startswith(("/data/", "/storage-data/")):
         url = urlsplit(reference)
-        reference = parse_qs(url.query).get("d", [unquote(url.path)])[0]
+        query = parse_qs(url.query)
+        reference = (query.get("d") or query.get("filepath") or [unquote(url.path)])[0]
     return PurePosixPath(reference.replace("\\", "/"))
 
 
 def without_upload_prefix(name: str) -> str:
     return _UPLOAD_PREFIX.sub("", name)
+
+
+def original_name(reference: str) -> str:
+    """Return the file name that a task's image had before Label Studio took it in."""
+    path = reference_path(reference)
+    return without_upload_prefix(path.name) if "upload" in path.parts else path.name
 
 
 def folded(name: str) -> str:

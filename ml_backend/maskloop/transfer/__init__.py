@@ -1,0 +1,1 @@
+"""Labels between Label Studio and dataset folders: export, import and convert."""

@@ -1,0 +1,63 @@
+"""A sample's labels as a task holds them: people's in an annotation, a model's in a prediction."""
+
+from collections.abc import Sequence
+
+from maskloop.studio.api import Json
+from maskloop_core.dataset import Instance, Provenance, Sample
+from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig
+from maskloop_core.label_studio.results import instance_to_results
+from maskloop_core.notes import Notes
+from maskloop_core.splits import has_model_labels
+
+IMPORTED = "imported"  # the model version of imported predictions
+
+
+def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, list[Json]]:
+    """Return the task's `annotations` or `predictions`, or neither if nothing is known about the image.
+
+    An image with any model label awaits review as a whole, so all its objects go into the prediction.
+    """
+    if sample.partial and not sample.instances:
+        return {}
+    unmarkable = sample.partial and config.completeness_name is None
+    if has_model_labels(sample) or unmarkable:
+        if not has_model_labels(sample):
+            notes.add('Loaded as a prediction, since the project has no "partly labelled" box', sample.name)
+        scores = [1.0 if instance.score is None else instance.score for instance in sample.instances]
+        results = [result for region in _regions(sample, config) for result in region]
+        return {
+            "predictions": [
+                {"result": results, "score": sum(scores) / len(scores), "model_version": IMPORTED}
+            ]
+        }
+
+    results = [
+        result | {"origin": _origin(instance)}
+        for instance, region in zip(sample.instances, _regions(sample, config), strict=True)
+        for result in region
+    ]
+    if sample.partial:
+        control = {"from_name": config.completeness_name, "to_name": config.image.name}
+        results.append(
+            control | {"id": "partial", "type": "choices", "value": {"choices": [PARTLY_LABELLED]}}
+        )
+    return {"annotations": [{"result": results}]}
+
+
+def _regions(sample: Sample, config: LabelConfig) -> Sequence[list[Json]]:
+    item_index = 0 if config.image.is_list else None
+    return [
+        instance_to_results(
+            instance,
+            config,
+            sample.size_hw,
+            region_id=f"imported-{number}",
+            item_index=item_index,
+            faithful=True,
+        )
+        for number, instance in enumerate(sample.instances, start=1)
+    ]
+
+
+def _origin(instance: Instance) -> str:
+    return "prediction" if instance.provenance is Provenance.APPROVED else "manual"

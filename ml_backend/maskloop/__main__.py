@@ -1,3 +1,6 @@
 from maskloop.cli import main
+from maskloop.launch.processes import end_with_parent
 
-main()
+if __name__ == "__main__":
+    end_with_parent()
+    main()

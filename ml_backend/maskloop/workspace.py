@@ -62,6 +62,11 @@ class ProjectFolder:
         return self.path / "requested"
 
     @property
+    def round_due(self) -> Path:
+        """Exists from when a round is due, or asked for, until it begins."""
+        return self.path / "round-due"
+
+    @property
     def gone(self) -> Path:
         """Exists while Label Studio has no such project."""
         return self.path / "gone"
@@ -85,12 +90,16 @@ class Workspace:
         return self.root / "state"
 
     @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    @property
     def embeddings(self) -> Path:
-        return self.root / "cache" / "embeddings"
+        return self.cache / "embeddings"
 
     @property
     def downloads(self) -> Path:
-        return self.root / "cache" / "images"
+        return self.cache / "images"
 
     def connection(self) -> Connection | None:
         return Connection.load(self.state / "connection.json")

@@ -1,5 +1,151 @@
-"""Starting and inspecting Label Studio, the backend and its workers."""
+"""Starting Label Studio, the backend and its workers."""
+
+import json
+import logging
+import signal
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from maskloop.cli.options import ProjectOption, WorkspaceOption
+from maskloop.cli.rasters import BandsOption
+from maskloop.cli.terminal import log_to_stderr, progress_on_stderr
+from maskloop_core.errors import MaskloopError
+
 app = typer.Typer()
+
+
+class Shape(StrEnum):
+    POLYGON = "polygon"
+    BITMASK = "bitmask"
+
+
+class Order(StrEnum):
+    SEQUENTIAL = "sequential"
+    INFORMATIVE = "informative"
+
+
+OrderOption = Annotated[Order | None, typer.Option(help="The order in which the label stream serves images.")]
+DetectorOption = Annotated[str | None, typer.Option(help="The box detector, as for `autolabel`.")]
+
+
+@app.command()
+def up(
+    images: Annotated[
+        Path | None, typer.Argument(help="A folder of images. Without one: a synthetic demo.")
+    ] = None,
+    labels: Annotated[str | None, typer.Option(help="The classes, separated by commas.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A labelling config to use instead of --labels.")
+    ] = None,
+    shape: Annotated[Shape, typer.Option(help="What masks are in a new project.")] = Shape.POLYGON,
+    order: OrderOption = None,
+    detector: DetectorOption = None,
+    bands: BandsOption = None,
+    workspace: WorkspaceOption = None,
+    browser: Annotated[bool, typer.Option(help="Open the project in a browser.")] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="When ready, print one line of JSON.")] = False,
+) -> None:
+    """Start Label Studio, the backend and a worker, with a project made and connected."""
+    import webbrowser
+
+    from maskloop.launch.up import start_everything
+    from maskloop.settings import load_settings
+    from maskloop.studio.templates import label_config, split_classes
+
+    if labels is not None and config:
+        raise MaskloopError("Pass either --labels or --config, since each names the classes.")
+    xml = config.read_text("utf-8-sig") if config else None
+    if labels is not None:
+        xml = label_config(split_classes(labels), shape)
+    settings = load_settings(workspace=workspace, detector=detector)
+    log_to_stderr()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with progress_on_stderr() as progress:
+            running = stack.enter_context(start_everything(settings, images, xml, order, progress))
+        connection, account = running.connection, running.account
+        project_url = f"{connection.label_studio_url}/projects/{connection.project_id}/data"
+        print(
+            f"Ready, with {running.images_added} new images. Ctrl-C stops everything.\n"
+            f"  Label at  {project_url}\n"
+            f"  Email     {account.email}\n"
+            f"  Password  {account.password}\n"
+            f"  Status    {connection.backend_url}/",
+            file=sys.stderr if as_json else sys.stdout,
+            flush=True,
+        )
+        if as_json:
+            facts = connection.model_dump(exclude={"version", "own_studio"})
+            print(json.dumps(facts | account.model_dump(include={"email", "password"})), flush=True)
+        if browser:
+            webbrowser.open(project_url)
+        threading.Event().wait()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Beyond loopback, credentials are required.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 9090,
+    workspace: WorkspaceOption = None,
+    worker: Annotated[
+        bool | None,
+        typer.Option(help="Run a worker too. By default: unless REDIS_URL is set.", show_default=False),
+    ] = None,
+) -> None:
+    """Run the backend for an existing Label Studio."""
+    from maskloop.launch.reaching import service_settings
+    from maskloop.server.guard import refuse_open_bind
+    from maskloop.server.serving import listen, run_backend
+
+    settings = service_settings(workspace)
+    refuse_open_bind(host, settings.credentials)
+    log_to_stderr()
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
+        logging.getLogger(__name__).info("The backend listens on %s:%d.", host, port)
+        with_worker = settings.redis_url is None if worker is None else worker
+        run_backend(settings, listener, progress_on_stderr, with_worker=with_worker)
+
+
+@app.command()
+def connect(
+    project: ProjectOption = None,
+    backend_url: Annotated[
+        str, typer.Option(help="Where Label Studio reaches the backend.")
+    ] = "http://127.0.0.1:9090",
+    order: OrderOption = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Connect a running backend to a project, and list each setting that changes."""
+    from maskloop.launch.reaching import connect_existing, service_settings
+
+    changes = connect_existing(service_settings(workspace), project, backend_url, order)
+    print("\n".join(changes) or "Already connected; nothing changed.")
+
+
+@app.command()
+def worker(workspace: WorkspaceOption = None) -> None:
+    """Run background jobs, from Redis if REDIS_URL is set and otherwise from the workspace."""
+    from maskloop.jobs.worker import Worker
+    from maskloop.launch.reaching import service_settings
+
+    log_to_stderr()
+    Worker(service_settings(workspace)).run_until_interrupted()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def submit(
+    command: Annotated[list[str], typer.Argument(help="For example: train alss-yolo-seg --data d --out run")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Have a worker run a train, export or autolabel command."""
+    from maskloop.jobs.deliveries import submit_command
+    from maskloop.launch.reaching import service_settings
+    from maskloop.resources import Resources
+
+    print(f"Queued. Its output goes to {submit_command(Resources(service_settings(workspace)), command)}")

@@ -1,10 +1,16 @@
-"""Progress on stderr: a bar on a terminal, a line per phase in a log."""
+"""What commands say on stderr. Progress is a bar on a terminal, and a line per phase in a log."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from maskloop_core.progress import Progress
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("maskloop").setLevel(logging.INFO)
 
 
 @contextmanager

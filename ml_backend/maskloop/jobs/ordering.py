@@ -1,0 +1,58 @@
+"""The informative order: which of a project's untouched tasks the label stream should serve next."""
+
+import random
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from maskloop.jobs.job import Job
+from maskloop.jobs.preparing import queue_upcoming
+from maskloop.jobs.rounds import giving_way
+from maskloop.prelabelling import task_images
+from maskloop.resources import Resources
+from maskloop.studio.api import Json, Studio
+from maskloop.studio.labels import training_set
+from maskloop.studio.predictions import UNTOUCHED
+from maskloop.workspace import ProjectKey
+from maskloop_core.errors import UnreadableImageError
+from maskloop_core.label_studio.config import parse_config
+from maskloop_core.progress import Progress
+
+_CANDIDATES_PER_PLACE = 4
+_IDS_PER_REQUEST = 300
+
+
+def rank_candidates(resources: Resources, job: Job, progress: Progress) -> None:
+    """Pick the next tasks from a random few of the untouched ones: the most informative and varied first."""
+    key, studio, ahead = job.project_key, resources.studio, resources.settings.ahead
+    config = parse_config(studio.project(key.id)["label_config"])
+    task_ids: dict[Path, int] = {}
+    for task in _candidates(studio, key, _CANDIDATES_PER_PLACE * ahead):
+        with suppress(UnreadableImageError):
+            for path in task_images(resources, key, task, config).values():
+                task_ids.setdefault(path, task["id"])
+    labelled = [sample.path for sample in training_set(resources.labels(key).refresh(config), config).samples]
+    best = resources.loop(key).rank(list(task_ids), labelled, ahead, giving_way(resources, job, progress))
+    queue_upcoming(resources, key, list(dict.fromkeys(task_ids[path] for path in best)), ranked=True)
+
+
+def _candidates(studio: Studio, project: ProjectKey, count: int) -> list[Json]:
+    """Return the first untouched tasks of one fixed shuffle, so that most are encoded from the last time."""
+    newest, total = studio.find_tasks(project.id, fields="id", order="-tasks:id", limit=1)
+    shuffled = _shuffled_ids(studio, project, total, newest[0]["id"]) if newest else []
+    found: dict[int, Json] = {}
+    for start in range(0, len(shuffled), _IDS_PER_REQUEST):
+        ids = shuffled[start : start + _IDS_PER_REQUEST]
+        tasks, _ = studio.find_tasks(project.id, *UNTOUCHED, fields="id,data", among=ids, limit=len(ids))
+        page = {task["id"]: task for task in tasks}
+        found |= {id: page[id] for id in ids if id in page}
+        if len(found) >= count:
+            break
+    return list(found.values())[:count]
+
+
+@lru_cache(maxsize=8)
+def _shuffled_ids(studio: Studio, project: ProjectKey, *state: int) -> list[int]:
+    """List the task ids once for each `state` of the project."""
+    ids = (task["id"] for task in studio.all_tasks(project.id, fields="id"))
+    return sorted(ids, key=lambda id: random.Random(id).random())

@@ -1,0 +1,67 @@
+"""Comparing Label Studio with the workspace, and queueing whatever follows from the difference."""
+
+import logging
+from http import HTTPStatus
+from itertools import islice
+
+from maskloop.jobs import rounds
+from maskloop.jobs.job import Job, Kind
+from maskloop.jobs.preparing import queue_upcoming, shows_prelabels
+from maskloop.prelabelling import NO_MODEL_VERSION, model_version
+from maskloop.resources import Resources
+from maskloop.status.notes import LabelSummary
+from maskloop.studio.api import Json, StudioError
+from maskloop.studio.connect import INFORMATIVE_ORDER, name_backend_after
+from maskloop.studio.predictions import UNTOUCHED, outdated_task_ids
+from maskloop.workspace import ProjectFolder, ProjectKey
+from maskloop_core.label_studio.config import parse_config
+from maskloop_core.progress import Progress
+
+log = logging.getLogger(__name__)
+
+_BACKLOG_JOBS = 256  # enough to keep a few workers busy until the next periodic sync
+
+
+def sync(resources: Resources, job: Job, progress: Progress) -> None:
+    folder = resources.workspace.project(job.project_key)
+    if (project := _find(resources, folder)) is None:
+        return
+    config = parse_config(project["label_config"])
+    tasks = resources.labels(folder.key).refresh(config, progress)
+    if kind := rounds.due(resources, folder, tasks, config):
+        resources.queue.put(Job(kind=kind, project=folder.key))
+
+    version = model_version(resources, folder.key)
+    ahead = resources.settings.ahead
+    if project["sampling"] == INFORMATIVE_ORDER:
+        name_backend_after(resources.studio, project, version, resources.settings.credentials)
+        half_batches = str(
+            2 * len(tasks) // ahead
+        )  # choose again after each round, and before the batch runs out
+        resources.queue.put(
+            Job(kind=Kind.RANK, project=folder.key, version=version, arguments=(half_batches,))
+        )
+    else:
+        upcoming, _ = resources.studio.find_tasks(project["id"], *UNTOUCHED, fields="id", limit=ahead)
+        queue_upcoming(resources, folder.key, [task["id"] for task in upcoming], ranked=False)
+    if version != NO_MODEL_VERSION and shows_prelabels(project):
+        requested = [int(path.name) for path in islice(folder.requested.glob("[0-9]*"), _BACKLOG_JOBS)]
+        for task_id in requested or outdated_task_ids(
+            resources.studio, project["id"], version, _BACKLOG_JOBS
+        ):
+            resources.queue.put(Job(kind=Kind.BACKLOG, project=folder.key, task_id=task_id))
+    LabelSummary.of(project["title"], config.classes, tasks).save(LabelSummary.path(folder))
+
+
+def _find(resources: Resources, folder: ProjectFolder) -> Json | None:
+    """Return the project, or retire its folder if it was deleted. Another project may have its id by now."""
+    try:
+        project = resources.studio.project(folder.key.id)
+        if ProjectKey.of(project) == folder.key:
+            return project
+    except StudioError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+    log.info("Project %d is no longer in Label Studio; its rounds stay in %s.", folder.key.id, folder.path)
+    folder.gone.touch()
+    return None

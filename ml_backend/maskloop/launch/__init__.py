@@ -1,0 +1,1 @@
+"""Running Label Studio, the backend and a worker as child processes."""

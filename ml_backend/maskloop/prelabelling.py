@@ -1,0 +1,57 @@
+"""What pre-labels a project: its serving round, or a trained segmenter if the operator names one."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import maskloop_models
+from maskloop.loop.history import serving_round
+from maskloop.resources import Resources
+from maskloop.studio.api import Json
+from maskloop.studio.connect import TITLE
+from maskloop.studio.images import image_urls
+from maskloop.studio.predictions import as_prediction
+from maskloop.workspace import ProjectKey
+from maskloop_core.dataset import Instance
+from maskloop_core.images import read_size_hw
+from maskloop_core.label_studio.config import LabelConfig
+
+NO_MODEL_VERSION = f"{TITLE}-round-0"
+Label = Callable[[Path], Sequence[Instance]]
+
+
+def model_version(resources: Resources, project: ProjectKey) -> str:
+    """Name the pre-labeller without loading it. Label Studio asks again for predictions of other names."""
+    if run := resources.settings.prelabeller:
+        return f"{TITLE}-run-{run.resolve().name}"
+    serving = serving_round(resources.workspace.project(project).rounds)
+    return f"{TITLE}-round-{serving.number}" if serving else NO_MODEL_VERSION
+
+
+def task_images(
+    resources: Resources, project: ProjectKey, task: Json, config: LabelConfig
+) -> dict[int | None, Path]:
+    """Return a task's images by item index."""
+    urls = image_urls(task, config.image.data_key)
+    return {index: resources.images.fetch(url, project, task["id"]) for index, url in urls.items()}
+
+
+def prelabel(resources: Resources, project: ProjectKey, task: Json, config: LabelConfig) -> Json | None:
+    """Return the task's prediction, or None while there is nothing to predict with."""
+    version = model_version(resources, project)
+    if version == NO_MODEL_VERSION or (label := _prelabeller(resources, project)) is None:
+        return None
+    paths = task_images(resources, project, task, config)
+    return as_prediction({i: (read_size_hw(path), label(path)) for i, path in paths.items()}, config, version)
+
+
+def _prelabeller(resources: Resources, project: ProjectKey) -> Label | None:
+    if run := resources.settings.prelabeller:
+        return _load_run(run)
+    labeller = resources.loop(project).serving()
+    return labeller.label if labeller else None
+
+
+@lru_cache(maxsize=1)
+def _load_run(run: Path) -> Label:
+    return maskloop_models.load(run).predict

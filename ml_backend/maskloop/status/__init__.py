@@ -1,0 +1,1 @@
+"""What the loop is doing and what has gone wrong, since Label Studio shows neither."""

@@ -1,0 +1,90 @@
+"""Pre-labels as Label Studio stores them.
+
+The editor names the prediction that it copied when it submits, and Submit fails if that one is gone. Any
+task may be open in some browser, so a new round rewrites a task's prediction in place.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from maskloop.studio.api import Json, Studio, where
+from maskloop.studio.connect import is_ours
+from maskloop_core.dataset import Instance
+from maskloop_core.label_studio.config import LabelConfig
+from maskloop_core.label_studio.results import instance_to_results
+
+UNTOUCHED = (where("total_annotations", "equal", 0), where("cancelled_annotations", "equal", 0))
+_REGION_ID = re.compile(r"prelabel-\d+-of-(\d+)")
+_SAME_VISIT = timedelta(seconds=5)  # one page load can store two predictions, and copy either
+
+# By item index: an image's size and its objects.
+Objects = Mapping[int | None, tuple[tuple[int, int], Sequence[Instance]]]
+
+
+def as_prediction(objects: Objects, config: LabelConfig, version: str) -> Json:
+    """Return a task's prediction. Its score is the mean of its regions', or 1 if it has none."""
+    regions = [
+        (item_index, size_hw, instance)
+        for item_index, (size_hw, instances) in objects.items()
+        for instance in instances
+        if instance.label in config.classes
+    ]
+    results = []
+    for number, (item_index, size_hw, instance) in enumerate(regions, 1):
+        region_id = f"prelabel-{number}-of-{len(regions)}"
+        results += instance_to_results(instance, config, size_hw, region_id=region_id, item_index=item_index)
+    score = sum(instance.score or 0 for *_, instance in regions) / len(regions) if regions else 1.0
+    return {"result": results, "score": score, "model_version": version}
+
+
+def offered_count(task: Json, annotation: Json) -> int:
+    """Count the pre-labels that an annotation began with. Their ids say so, even after a rewrite."""
+    parents = [each for each in task["predictions"] if each["id"] == annotation.get("parent_prediction")]
+    results = (result for source in (annotation, *parents) for result in source["result"] or ())
+    matches = (_REGION_ID.fullmatch(str(result.get("id"))) for result in results)
+    return next((int(match[1]) for match in matches if match), 0)
+
+
+def is_open_to_prelabels(task: Json) -> bool:
+    """Nobody has submitted, skipped or begun the task."""
+    return not task["annotations"] and not task["draft_exists"]
+
+
+def has_only(task: Json, version: str, score: float | None = None) -> bool:
+    """The task holds our prediction of this version (and score), and none of an earlier one."""
+    ours = _our_predictions(task)
+    return bool(ours) and all(
+        each["model_version"] == version and score in (None, each["score"]) for each in ours
+    )
+
+
+def store_prediction(studio: Studio, task: Json, prediction: Json) -> None:
+    """Make `prediction` our only word on the task. Other models' predictions stay."""
+    ours = _our_predictions(task)
+    if not ours:
+        studio.request("POST", "/api/predictions/", json=prediction | {"task": task["id"]})
+        return
+    latest_visit = max(datetime.fromisoformat(each["created_at"]) for each in ours) - _SAME_VISIT
+    for each in ours:
+        if datetime.fromisoformat(each["created_at"]) >= latest_visit:
+            studio.request("PATCH", f"/api/predictions/{each['id']}/", json=prediction)
+        else:
+            studio.request("DELETE", f"/api/predictions/{each['id']}/")
+
+
+def outdated_task_ids(studio: Studio, project_id: int, version: str, limit: int) -> list[int]:
+    """Find tasks that nobody has begun and that hold a prediction of an earlier round."""
+    stored = studio.request("GET", f"/api/projects/{project_id}/model-versions/")
+    if not (earlier := [name for name in stored if is_ours(name) and name != version]):
+        return []
+    conditions = (
+        where("predictions_model_versions", "contains", earlier),
+        where("draft_exists", "equal", False),
+    )
+    tasks, _ = studio.find_tasks(project_id, *UNTOUCHED, *conditions, fields="id", limit=limit)
+    return [task["id"] for task in tasks]
+
+
+def _our_predictions(task: Json) -> list[Json]:
+    return [each for each in task["predictions"] if is_ours(each["model_version"])]

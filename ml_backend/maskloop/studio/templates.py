@@ -1,0 +1,71 @@
+"""The labelling config and the instructions of the projects that maskloop makes."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from xml.sax.saxutils import quoteattr
+
+from maskloop_core.errors import MaskloopError
+from maskloop_core.label_studio.config import parse_config
+
+INSTRUCTIONS_HEADING = "<h3>Labelling with maskloop</h3>"
+_COLOURS = ("#e6194b", "#4363d8", "#f58231", "#f032e6", "#42d4f4", "#ffe119", "#911eb4", "#fabed4", "#9a6324")
+_HOTKEYS = "123456789"
+
+
+def split_classes(text: str) -> list[str]:
+    if not (classes := list(dict.fromkeys(filter(None, map(str.strip, re.split("[,\uff0c]", text)))))):
+        raise MaskloopError("No class is named; pass them as in --labels banana,weed.")
+    return classes
+
+
+def label_config(classes: Sequence[str], shape: str = "polygon") -> str:
+    """Return a config with one class list, smart point and box tools, and the "partly labelled" box."""
+    labels = "\n".join(f"    {_label_tag(name, index)}" for index, name in enumerate(classes))
+    return f"""\
+<View>
+  <Labels name="label" toName="image">
+{labels}
+  </Labels>
+  <Choices name="completeness" toName="image" choice="multiple">
+    <Choice value="partly labelled" hotkey="0"/>
+  </Choices>
+  <Image name="image" value="$image" zoom="true" zoomControl="true"/>
+  <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
+  <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>
+  <{shape.capitalize()} name="{shape}" toName="image" smart="false"/>
+</View>
+"""
+
+
+def add_classes(config: str, classes: Sequence[str]) -> str:
+    """Append the classes that a config lacks to its first class list. The rest stays as it was written."""
+    known = parse_config(config).classes
+    new = [name for name in classes if name not in known]
+    tags = "".join(f"  {_label_tag(name, index)}\n  " for index, name in enumerate(new, len(known)))
+    return re.sub(r"</\w*Labels>", lambda end: tags + end[0], config, count=1)
+
+
+def instructions(status_url: str) -> str:
+    return f"""\
+{INSTRUCTIONS_HEADING}
+<ol>
+<li>Switch on <b>Auto-Annotation</b>, below the image. Your browser remembers it.</li>
+<li>Press a class's digit, then <b>K</b> and click an object, or <b>R</b> and drag a box around it.</li>
+<li>Click again to add a part; <b>Alt</b>+click removes one. Inside a box or a finished region,
+also hold <b>Ctrl</b> (<b>Cmd</b> on a Mac).</li>
+<li><b>Accept</b> with the tick in the bottom bar before you change class or Submit.
+A mask that is not accepted is lost.</li>
+<li>Label every object, or tick <b>partly labelled</b>. Then <b>Submit</b>.</li>
+</ol>
+<p>Soon images open pre-labelled. Click a wrong region and press <b>Backspace</b>; add what is missing.</p>
+<p><a href="{escape(status_url)}" target="_blank">See progress and download your dataset here.</a>
+Label Studio's own COCO and YOLO exports leave these masks out.</p>
+"""
+
+
+def _label_tag(name: str, index: int) -> str:
+    if "$" in name:
+        raise MaskloopError(f"Label Studio reads $ as a variable, so a class cannot be called {name!r}.")
+    hotkey = f' hotkey="{_HOTKEYS[index]}"' if index < len(_HOTKEYS) else ""
+    return f'<Label value={quoteattr(name)} background="{_COLOURS[index % len(_COLOURS)]}"{hotkey}/>'

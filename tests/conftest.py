@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+import maskloop_models  # noqa: F401  (switches telemetry off before any test imports a runtime)
+from maskloop.demo import make_demo
+
+# A developer's own Label Studio and settings must not leak into the tests.
+for name in list(os.environ):
+    if name.startswith(("LABEL_STUDIO_", "MASKLOOP_", "BASIC_AUTH_", "REDIS_URL")):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """Twelve synthetic images with their true masks."""
+    return make_demo(tmp_path_factory.mktemp("demo") / "belt photos 传送带", count=12)
+
+
+@pytest.fixture(scope="session")
+def up(tmp_path_factory, demo):
+    """One real `maskloop up` on the demo images. Tests that change labels make a project of their own."""
+    from tests.stack import start_up
+
+    workspace = tmp_path_factory.mktemp("up") / "workspace"
+    with start_up(workspace, demo.samples[0].path.parent, "--labels", "orange,lime") as running:
+        yield running

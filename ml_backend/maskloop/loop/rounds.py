@@ -1,0 +1,138 @@
+"""One round: train without some images, let them judge it against the serving round, then learn them too."""
+
+import copy
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+
+from maskloop.loop import curriculum, gate
+from maskloop.loop.checkpoints import Checkpoint
+from maskloop.loop.curriculum import MIN_IMAGES_TO_JUDGE, Page
+from maskloop.loop.history import Effort
+from maskloop.loop.labeller import outline
+from maskloop.loop.scenes import COARSE, Encoders
+from maskloop_core.dataset import Dataset, Sample
+from maskloop_core.errors import MaskloopError
+from maskloop_core.progress import Progress
+from maskloop_core.tiling import Tiling
+from maskloop_models.detectors.catalog import build_detector
+from maskloop_models.detectors.interface import Detector, Lesson, labels_in
+from maskloop_models.sam2.records import INPUT_PX
+
+
+class _Plan(NamedTuple):
+    schedule: float  # the share of the detector's full schedule
+    pages: int
+    variants: int
+
+
+_PLANS = {Effort.QUICK: _Plan(0.35, 96, 0), Effort.THOROUGH: _Plan(1.0, 192, 64)}
+_TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
+_JUDGING_PAGES = 48
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    checkpoint: Checkpoint
+    promoted: bool
+    reason: str
+    verdict: gate.Verdict | None = None
+    held_out: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Trainer:
+    encoders: Encoders
+    detector: str
+    effort: Effort
+    seed: int
+    progress: Progress
+
+    def run(self, labelled: Dataset, serving: Checkpoint | None) -> Outcome:
+        samples = [sample for sample in labelled.samples if sample.instances or not sample.partial]
+        tiling = self._tiling(labelled)
+        seen = serving.seen if serving else frozenset()
+        judges = [sample for sample in samples if curriculum.can_judge(sample)]
+        held = curriculum.hold_out(judges, seen) if len(judges) >= MIN_IMAGES_TO_JUDGE else []
+        held_names = {sample.name for sample in held}
+        exam = self._encoded(curriculum.pages_of(held, tiling, self.encoders, _JUDGING_PAGES))
+        study = self._study([sample for sample in samples if sample.name not in held_names], tiling, seen)
+        if not any(page.instances for page in study):
+            study, exam = study + exam, []
+        if not any(page.instances for page in study):
+            raise MaskloopError("No readable labelled image has an object on it; label at least one.")
+        variants = self._variants(study + exam)
+        study += [page for page in variants if not exam or page.sample.name not in held_names]
+        everything = study + exam + [page for page in variants if exam and page.sample.name in held_names]
+
+        if serving and seen.isdisjoint(held_names):
+            start = serving.trial
+        else:  # the weights of a detector that has met the judges would flatter this round
+            torch.manual_seed(self.seed)
+            start, seen = build_detector(self.detector), frozenset()
+        trial = self._fitted(start, study, _TRIAL_SHARE if exam else 1)
+        checkpoint = Checkpoint(trial, trial, seen | {page.sample.name for page in study}, tiling)
+        if not exam:
+            return Outcome(
+                checkpoint, True, "No image can be spared to judge by yet, so the newest round serves."
+            )
+
+        verdict = self._judged(trial, exam)
+        promoted, reason = self._compared(verdict, exam, labels_in(_lessons(everything)), serving)
+        if promoted:
+            checkpoint = replace(checkpoint, final=self._fitted(trial, everything, 1 - _TRIAL_SHARE))
+        return Outcome(checkpoint, promoted, reason, verdict, len({page.sample.name for page in exam}))
+
+    def _compared(
+        self, verdict: gate.Verdict, exam: Sequence[Page], labels: Sequence[str], serving: Checkpoint | None
+    ) -> tuple[bool, str]:
+        result = f"It leaves {verdict.edits} edits for {verdict.true} held-out objects"
+        if serving is None:
+            return True, f"{result}, and no other round can serve."
+        if tuple(labels) != serving.final.labels:
+            return True, f"{result}, and the round before knew other classes."
+        before = self._judged(serving.trial, exam)
+        return verdict.edits <= before.edits, f"{result}, against {before.edits} before."
+
+    def _tiling(self, labelled: Dataset) -> Tiling:
+        """Follow people's labels, since a scale taken from the model's own would drift."""
+        reviewed = tuple(
+            sample for sample in labelled.samples if sample.instances and curriculum.is_reviewed(sample)
+        )
+        return Tiling.choose(replace(labelled, samples=reviewed or labelled.samples), INPUT_PX)
+
+    def _study(self, samples: Sequence[Sample], tiling: Tiling, seen: frozenset[str]) -> list[Page]:
+        ordered = curriculum.by_priority(samples, seen, random.Random(self.seed))
+        return self._encoded(curriculum.pages_of(ordered, tiling, self.encoders, _PLANS[self.effort].pages))
+
+    def _variants(self, pages: Sequence[Page]) -> list[Page]:
+        reviewed = [page for page in pages if curriculum.is_reviewed(page.sample)]
+        reviewed.sort(key=lambda page: page.sample.name)
+        return self._encoded(curriculum.variants_of(reviewed, _PLANS[self.effort].variants))
+
+    def _encoded(self, pages: Sequence[Page]) -> list[Page]:
+        self.encoders.store.mark_labelled(
+            page.scene.view for page in pages if curriculum.is_reviewed(page.sample)
+        )
+        unreadable = self.encoders.prepare((page.scene for page in pages), self.progress, COARSE)
+        return [page for page in pages if page.sample.path not in unreadable]
+
+    def _fitted(self, start: Detector, pages: Sequence[Page], share: float) -> Detector:
+        detector = copy.deepcopy(start)
+        torch.manual_seed(self.seed)
+        detector.fit(_lessons(pages), share * _PLANS[self.effort].schedule, self.seed, self.progress)
+        return detector
+
+    def _judged(self, detector: Detector, exam: Sequence[Page]) -> gate.Verdict:
+        images = []
+        for done, page in enumerate(exam):
+            self.progress("Judging the detector", done, len(exam))
+            images.append((page.instances, outline(detector, self.encoders.sam.decoder, page.scene)))
+        return gate.judge(images)
+
+
+def _lessons(pages: Sequence[Page]) -> list[Lesson]:
+    return [Lesson(page.scene, page.instances, page.sample.partial) for page in pages]

@@ -1,0 +1,48 @@
+"""Giving objects their classes: ridge regression on DINOv2's features, pooled inside each object.
+
+It is solved afresh in every round, so classes may come, go and change their names without retraining.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from maskloop_models.detectors import dinov2
+from maskloop_models.sam2 import Features
+from maskloop_models.sam2.records import GRID
+
+_CONTEXT = 0.5  # the weight of the whole image's summary beside the object's own features
+_RIDGE = 0.3
+_CHANNELS = 2 * dinov2.CHANNELS
+
+
+def describe(features: Features, support: Tensor) -> Tensor:
+    """Turn (N, 4096) weights on the cells into (N, 768) descriptions."""
+    step = GRID // dinov2.PATCHES
+    weights = support.view(-1, dinov2.PATCHES, step, dinov2.PATCHES, step).sum(dim=(2, 4)).flatten(1)
+    pooled = F.normalize(weights, p=1) @ torch.tensor(features["patches"]).float().flatten(0, 1)
+    return torch.cat([pooled, _CONTEXT * torch.tensor(features["summary"]).float().expand_as(pooled)], dim=1)
+
+
+class Namer(nn.Module):
+    mean: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, class_count: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(_CHANNELS))
+        self.register_buffer("weight", torch.zeros(_CHANNELS, class_count))
+        self.register_buffer("bias", torch.zeros(class_count))
+
+    def fit(self, descriptions: Tensor, class_ids: Tensor) -> None:
+        self.mean = descriptions.mean(dim=0)
+        inputs = F.normalize(descriptions - self.mean)
+        wanted = F.one_hot(class_ids, len(self.bias)).float()
+        self.bias = wanted.mean(dim=0)
+        gram = inputs.T @ inputs + _RIDGE * torch.eye(_CHANNELS)
+        self.weight = torch.linalg.solve(gram, inputs.T @ (wanted - self.bias)).contiguous()
+
+    def forward(self, descriptions: Tensor) -> Tensor:
+        """Return (N, classes) estimates, which are near 1 for the right class and near 0 for the others."""
+        return F.normalize(descriptions - self.mean) @ self.weight + self.bias

@@ -1,5 +1,26 @@
 """SAM2, the box detectors, the three segmenters and the runtimes that execute them."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from maskloop_models.privacy import opt_out_of_telemetry
+from maskloop_models.segmenters.catalog import build
+
+if TYPE_CHECKING:
+    from maskloop_models.segmenters.predictor import Predictor
+
+__all__ = ["build", "load"]
 
 opt_out_of_telemetry()
+
+
+def load(run: str | Path, runtime: str = "auto", threads: int | None = None) -> Predictor:
+    """Open the folder that `maskloop train` wrote, by default on the fastest runtime present."""
+    from maskloop_models.runtimes import open_runtime
+    from maskloop_models.segmenters.predictor import Predictor
+    from maskloop_models.segmenters.run import Run
+
+    trained = Run.open(Path(run))
+    return Predictor(trained.card, open_runtime(trained, runtime, threads))

@@ -1,5 +1,208 @@
 """Training, evaluating, deploying and running the segmenters."""
 
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from maskloop.cli.rasters import BandsOption, PlotsOption
+from maskloop.cli.terminal import progress_on_stderr
+from maskloop_core.errors import MaskloopError
+from maskloop_models.segmenters.catalog import ARCHITECTURES, FULL, find_architecture
+
+if TYPE_CHECKING:
+    from maskloop_core.dataset import Dataset
+    from maskloop_core.geo.plots import Plots
+
 app = typer.Typer()
+
+RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+DataOption = Annotated[
+    list[Path],
+    typer.Option("--data", metavar="DATASET", help="A dataset in any supported format; may be repeated."),
+]
+RuntimeOption = Annotated[
+    str, typer.Option(help="pytorch, or a format that was deployed. By default, the fastest one present.")
+]
+ResolutionOption = Annotated[
+    float | None,
+    typer.Option(
+        "--ground-resolution",
+        metavar="METRES",
+        min=1e-9,
+        max=1e4,
+        help="Metres per pixel, for sizes on the ground. A GeoTIFF gives its own.",
+    ),
+]
+
+
+@app.command()
+def train(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=f"One of {', '.join(ARCHITECTURES)}.")],
+    data: DataOption,
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model and its plots.")],
+    epochs: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="By default, set by the recipe.")
+    ] = None,
+    imgsz: Annotated[
+        int | None, typer.Option(min=1, help="The network's longer side: 320 on a CPU, the paper's on a GPU.")
+    ] = None,
+    batch: Annotated[int | None, typer.Option(min=2, help="Images in a step, over all devices.")] = None,
+    recipe: Annotated[
+        Literal["default", "paper"], typer.Option(help="The default adapts to the data and the machine.")
+    ] = "default",
+    variant: Annotated[str | None, typer.Option(help="baseline, or one of the paper's ablations.")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="A run to fine-tune.")
+    ] = None,
+    pretrained: Annotated[bool, typer.Option(help="Start DeepLab's backbone from ImageNet weights.")] = True,
+    device: Annotated[str, typer.Option(help="cpu, cuda, or several GPUs such as cuda:0,cuda:1.")] = "auto",
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the split, weights and views.")] = 0,
+    bands: BandsOption = None,
+) -> None:
+    """Train a segmenter. Repeat the command to resume one that was interrupted."""
+    find_architecture(model, variant or FULL)
+    from maskloop_core.formats import read_datasets
+
+    with progress_on_stderr() as progress:
+        dataset = read_datasets(data, progress=progress)
+        from maskloop_training import deployment, training
+
+        settings = training.Settings(
+            model, variant, recipe == "paper", epochs, imgsz, batch, seed, device, start_from, pretrained
+        )
+        run = training.train(dataset, out, settings, progress, _say)
+        try:
+            _say(str(deployment.deploy(run, "openvino", progress)))
+        except MaskloopError as error:
+            _say(f"{error} The model is saved, and will run on PyTorch.")
+    print(f"Trained {out}. Try it: maskloop predict {out} IMAGES --out DIR")
+
+
+@app.command()
+def evaluate(
+    run: RunArgument,
+    data: DataOption,
+    split: Annotated[
+        Literal["train", "val", "test"] | None,
+        typer.Option(help="By default test, or else val, or else the images that did not train the model."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default RUN/evaluation.")] = None,
+    runtime: RuntimeOption = "auto",
+    bands: BandsOption = None,
+) -> None:
+    """Score a run on labelled images, and write the figures, PR curves and a confusion matrix."""
+    from maskloop_core.dataset import Split
+    from maskloop_core.formats import read_datasets
+    from maskloop_core.notes import collected_or_logged
+    from maskloop_models import load
+    from maskloop_models.segmenters.run import Run
+    from maskloop_training import report
+
+    trained, folder = Run.open(run), out or run / "evaluation"
+    with progress_on_stderr() as progress, collected_or_logged(None) as notes:
+        dataset = read_datasets(data, progress=progress)
+        samples = report.judging_samples(trained, dataset, Split(split) if split else None, notes)
+        result = report.evaluate(trained, load(run, runtime), samples, folder, progress)
+    print(f"{result}\n\nThe figures and plots are in {folder}.")
+
+
+@app.command()
+def deploy(
+    run: RunArgument,
+    file_format: Annotated[
+        Literal["onnx", "onnx-fp16", "openvino", "openvino-int8", "tensorrt"],
+        typer.Option("--format", help="A TensorRT engine must be built on the device that will run it."),
+    ] = "onnx",
+) -> None:
+    """Write the model for another runtime into RUN/deploy, after checking it against PyTorch."""
+    from maskloop_models.segmenters.run import Run
+
+    trained = Run.open(run)
+    from maskloop_training import deployment
+
+    with progress_on_stderr() as progress:
+        deployed = deployment.deploy(trained, file_format, progress)
+    print(deployed)
+
+
+@app.command()
+def predict(
+    run: RunArgument,
+    images: Annotated[list[Path], typer.Argument(help="Images, GeoTIFFs, videos or folders of them.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    min_score: Annotated[
+        float | None, typer.Option(min=0.01, max=1, help="By default, the one that did best in validation.")
+    ] = None,
+    resolution_m: ResolutionOption = None,
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every Nth frame of a video.")] = 1,
+    overlays: Annotated[bool, typer.Option(help="Draw the masks on copies of the images.")] = True,
+    runtime: RuntimeOption = "auto",
+    plots: PlotsOption = None,
+    bands: BandsOption = None,
+) -> None:
+    """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
+    from maskloop.prediction import find_sources, predict_sources
+    from maskloop_core.formats import write_coco_file
+    from maskloop_core.notes import collected_or_logged
+    from maskloop_models import load
+
+    sources = find_sources(images, skipped=out / "overlays")
+    borders = _read_plots(plots)
+    predictor = load(run, runtime)
+    if min_score:
+        predictor = replace(predictor, card=replace(predictor.card, min_score=min_score))
+    with progress_on_stderr() as progress, collected_or_logged(None) as notes:
+        overlay_folder = out / "overlays" if overlays else None
+        dataset = predict_sources(predictor, sources, overlay_folder, notes, every=every, progress=progress)
+        progress("Measuring", 0, 0)
+        write_coco_file(dataset, out / "instances.json")
+        _write_measurements(dataset, out, resolution_m, borders)
+    found = sum(len(sample.instances) for sample in dataset.samples)
+    print(f"{found} instances in {len(dataset.samples)} images ({predictor.runtime.description}): see {out}")
+
+
+@app.command()
+def measure(
+    data: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="In any supported format.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables.")],
+    resolution_m: ResolutionOption = None,
+    plots: PlotsOption = None,
+) -> None:
+    """Write measurements.csv and summary.csv for labels that already exist."""
+    from maskloop_core.formats import read_datasets
+
+    borders = _read_plots(plots)
+    with progress_on_stderr() as progress:
+        dataset = read_datasets(data, progress=progress)
+        progress("Measuring", 0, 0)
+        _write_measurements(dataset, out, resolution_m, borders)
+    print(f"Measured {len(dataset.samples)} images: see {out}")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def _read_plots(path: Path | None) -> "Plots | None":
+    if path is None:
+        return None
+    from maskloop_core.geo.plots import read_plots
+
+    return read_plots(path)
+
+
+def _write_measurements(
+    dataset: "Dataset", out: Path, resolution_m: float | None, plots: "Plots | None"
+) -> None:
+    from maskloop_core.geo.placement import ground_resolution_m
+    from maskloop_core.measurements import write_tables
+
+    write_tables(dataset, out, resolution_m)
+    on_maps = tuple(s for s in dataset.samples if s.path.is_file() and ground_resolution_m(s.path))
+    if on_maps or plots:
+        from maskloop_core.geo.maps import write_maps  # GDAL takes longer to load than most predictions
+
+        write_maps(replace(dataset, samples=on_maps), out, plots)

@@ -1,0 +1,1 @@
+"""ALSS-YOLO-Seg (He et al.), for banana plantations in UAV imagery."""

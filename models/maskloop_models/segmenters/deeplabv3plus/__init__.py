@@ -1,0 +1,1 @@
+"""The improved DeepLabv3+ for banana crowns."""

@@ -1,0 +1,1 @@
+"""The improved YOLO11n-seg for impurities in harvested sugarcane."""

@@ -1,0 +1,1 @@
+"""From a dataset to the batches that a network learns from."""

@@ -1,0 +1,110 @@
+"""Random views of the training pieces. Masks are moved as pixels, so boxes stay tight under any rotation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from maskloop_core.dataset import Instance
+from maskloop_core.images import Pixels
+from maskloop_core.mask import Mask, Window
+from maskloop_core.tiling import cut_instances
+from maskloop_models.segmenters.framing import PADDING_GREY
+from maskloop_training.data.pieces import Piece
+from maskloop_training.recipe import Augmentation
+
+Matrix = NDArray[np.float64]
+
+
+class View(NamedTuple):
+    pixels: Pixels
+    instances: list[Instance]
+
+
+def random_view(
+    pieces: Sequence[Piece], index: int, size_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+) -> View:
+    """Show the piece at `index`, with random others if the view is a mosaic or a blend."""
+    pixels, instances = _collage(pieces, index, size_hw, how, rng)
+    if rng.random() < how.mixup:
+        other, share = _collage(pieces, int(rng.integers(len(pieces))), size_hw, how, rng), rng.beta(32, 32)
+        cv2.addWeighted(pixels, share, other.pixels, 1 - share, 0, dst=pixels)
+        instances += other.instances
+    return View(_recoloured(pixels, how, rng), instances)
+
+
+def _collage(
+    pieces: Sequence[Piece], index: int, size_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+) -> View:
+    height, width = size_hw
+    panes = [Window.whole(size_hw)]
+    if rng.random() < how.mosaic:
+        y, x = (rng.uniform(0.25, 0.75, 2) * size_hw).astype(int).tolist()
+        panes = [
+            Window(x0, y0, x1, y1) for y0, y1 in ((0, y), (y, height)) for x0, x1 in ((0, x), (x, width))
+        ]
+        panes.sort(key=lambda pane: -pane.size_hw[0] * pane.size_hw[1])
+    view = View(np.empty((height, width, 3), np.uint8), [])
+    for pane, shown in zip(panes, [index, *rng.integers(len(pieces), size=len(panes) - 1)], strict=True):
+        piece = pieces[shown]
+        linear, shift = _placement(piece.size_hw, pane.size_hw, how, rng)
+        view.pixels[pane.slices] = _warped(piece.pixels(), linear, shift, pane.size_hw, PADDING_GREY)
+        view.instances.extend(
+            replace(instance, mask=instance.mask.shifted(pane.x0, pane.y0))
+            for instance in _moved(piece.instances, linear, shift, Window.whole(pane.size_hw))
+        )
+    return view
+
+
+def _placement(
+    piece_hw: tuple[int, int], pane_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+) -> tuple[Matrix, Matrix]:
+    """Draw a map xy -> linear @ xy + shift that leaves as little of the pane empty as its zoom allows."""
+    turns = rng.integers(2) if how.quarter_turns else 0  # the flips supply the other two
+    angle = np.radians(90 * turns + rng.uniform(-how.degrees, how.degrees))
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = how.zoom ** rng.uniform(-1, 1) * rotation * rng.choice([-1, 1], 2)
+    low, high = _extent(Window.whole(piece_hw), linear)
+    return linear, (rng.random(2) * (pane_hw[::-1] - (high - low))).round() - low
+
+
+def _moved(instances: Sequence[Instance], linear: Matrix, shift: Matrix, pane: Window) -> Iterator[Instance]:
+    for instance in instances:
+        box = instance.mask.box_xyxy
+        low, high = _extent(box, linear)
+        target = Window(
+            *np.floor(low + shift).astype(int).tolist(), *np.ceil(high + shift).astype(int).tolist()
+        )
+        if target.intersection(pane):
+            crop = instance.mask.crop() * np.uint8(255)
+            pixels = _warped(crop, linear, linear @ box[:2] + shift - target[:2], target.size_hw, 0)
+            yield from cut_instances(
+                [replace(instance, mask=Mask.from_array(pixels > 127, target[:2]))], pane
+            )
+
+
+def _extent(box: Window, linear: Matrix) -> tuple[Matrix, Matrix]:
+    corners = linear @ [[box.x0, box.x0, box.x1, box.x1], [box.y0, box.y1, box.y0, box.y1]]
+    return corners.min(axis=1), corners.max(axis=1)
+
+
+def _warped(pixels: Pixels, linear: Matrix, shift: Matrix, size_hw: tuple[int, int], outside: int) -> Pixels:
+    # OpenCV puts a pixel's centre at whole coordinates, where we put its corner.
+    matrix = np.column_stack([linear, shift + linear @ (0.5, 0.5) - 0.5])
+    return np.asarray(cv2.warpAffine(pixels, matrix, size_hw[::-1], borderValue=(outside,) * 3), np.uint8)
+
+
+def _recoloured(pixels: Pixels, how: Augmentation, rng: np.random.Generator) -> Pixels:
+    hue, saturation, brightness = rng.uniform(-1, 1, 3) * (how.hue, how.saturation, how.brightness)
+    levels = np.arange(256)
+    table = np.stack(
+        [(levels + round(180 * hue)) % 180, levels * (1 + saturation), levels * (1 + brightness)], 1
+    )
+    hsv = cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table.clip(0, 255).round().astype(np.uint8)[None])
+    rgb = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+    if how.noise:
+        rgb = (rgb + rng.normal(0, rng.uniform(0, how.noise), rgb.shape)).clip(0, 255)
+    return np.asarray(rgb, np.uint8)

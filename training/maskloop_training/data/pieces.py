@@ -1,0 +1,55 @@
+"""The training images, tiled and scaled once, in a file that every process maps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from maskloop_core.dataset import Instance, Sample
+from maskloop_core.images import Pixels
+from maskloop_core.progress import Progress
+from maskloop_core.rescaling import resampled
+from maskloop_core.tiling import cut_instances
+from maskloop_models.segmenters.framing import padded_hw, read_fitted
+from maskloop_models.segmenters.run import Card
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A whole image or one of its tiles, exactly as prediction would show it to the network."""
+
+    file: Path
+    offset: int
+    size_hw: tuple[int, int]
+    instances: tuple[Instance, ...]
+
+    def pixels(self) -> Pixels:
+        return np.memmap(self.file, np.uint8, "r", self.offset, (*self.size_hw, 3))
+
+
+def prepare_pieces(
+    samples: Sequence[Sample], card: Card, file: Path, progress: Progress
+) -> tuple[Piece, ...]:
+    """Decode every image, so that a damaged one stops the training before it starts."""
+    pieces = []
+    with file.open("wb") as stream:
+        for done, sample in enumerate(samples):
+            progress("Preparing images", done, len(samples))
+            for window in card.tiling.windows(sample.size_hw, sample.path):
+                pixels = read_fitted(sample.path, sample.size_hw, window, card.imgsz)
+                size_hw = pixels.shape[0], pixels.shape[1]
+                instances = tuple(
+                    replace(instance, mask=mask)
+                    for instance in cut_instances(sample.instances, window)
+                    if (mask := resampled(instance.mask, window.size_hw, size_hw))
+                )
+                pieces.append(Piece(file, stream.tell(), size_hw, instances))
+                stream.write(pixels.tobytes())
+    return tuple(pieces)
+
+
+def typical_hw(pieces: Sequence[Piece]) -> tuple[int, int]:
+    """Return the view size that wastes least on padding: that of the piece with the median shape."""
+    sizes = sorted((piece.size_hw for piece in pieces), key=lambda size_hw: size_hw[0] / size_hw[1])
+    return padded_hw(sizes[len(sizes) // 2])

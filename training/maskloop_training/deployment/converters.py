@@ -1,0 +1,88 @@
+"""PyTorch to ONNX, and ONNX to everything else."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import onnx
+import openvino
+import torch
+from torch import Tensor, nn
+
+from maskloop_core.images import Pixels
+from maskloop_models.segmenters.framing import SIZE_STEP, as_input
+from maskloop_models.segmenters.run import CARD_FILE, Run
+
+OPSET = 17
+
+
+class _InHalfPrecision(nn.Module):
+    """Takes and returns float32. The blocks that need float32 return to it by themselves."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network.half()
+
+    def forward(self, images: Tensor) -> Any:
+        outputs = self.network(images.half())
+        return outputs.float() if isinstance(outputs, Tensor) else [output.float() for output in outputs]
+
+
+def write_onnx(run: Run, path: Path, *, half: bool) -> None:
+    """The batch, height and width stay free, and the run's card goes into the metadata."""
+    network = run.load_network()
+    axes = {"images": {0: "batch", 2: "height", 3: "width"}}
+    if run.card.semantic:
+        axes["logits"] = axes["images"]
+    else:
+        axes["detections"] = {0: "batch", 2: "anchors"}
+        axes["prototypes"] = {0: "batch", 2: "mask_height", 3: "mask_width"}
+    # The tracing exporter needs no further package, and takes a second where the newer one takes many.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _InHalfPrecision(network).eval() if half else network,
+            (torch.zeros(1, 3, 2 * SIZE_STEP, 3 * SIZE_STEP),),
+            path,
+            input_names=["images"],
+            output_names=list(axes)[1:],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {"maskloop": (run.folder / CARD_FILE).read_text(encoding="utf-8")})
+    onnx.save(model, path)
+
+
+def write_openvino(onnx_path: Path, path: Path) -> None:
+    openvino.save_model(openvino.convert_model(onnx_path), path, compress_to_fp16=False)
+
+
+def write_openvino_int8(onnx_path: Path, path: Path, calibration: Sequence[Pixels]) -> None:
+    """Quantise the convolutions. Gates, sampling grids, spectra and box arithmetic need their precision."""
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    with redirect_stdout(StringIO()):  # its progress bars
+        quantised = nncf.quantize(
+            openvino.convert_model(onnx_path),
+            nncf.Dataset(calibration, as_input),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(calibration),
+            ignored_scope=nncf.IgnoredScope(
+                types=["Add", "Divide", "MatMul", "Multiply", "MVN", "Subtract"],
+                patterns=[".*/dfl/.*"],
+                validate=False,
+            ),
+        )
+    openvino.save_model(quantised, path, compress_to_fp16=False)
+
+
+def write_tensorrt(onnx_path: Path, path: Path, imgsz: int) -> None:
+    from maskloop_models.runtimes.tensorrt_engine import build_engine
+
+    path.write_bytes(build_engine(onnx_path, SIZE_STEP, imgsz))

@@ -1,0 +1,90 @@
+"""What a model's subpackage tells the shared trainer: how to schedule, augment and score its training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, ClassVar, Literal, Protocol
+
+from torch import Tensor, nn
+
+from maskloop_core.dataset import Instance
+from maskloop_models.segmenters.catalog import find_architecture
+
+
+@dataclass(frozen=True, slots=True)
+class Augmentation:
+    """Flips are always on."""
+
+    mosaic: float = 0.0  # how often a view is made of four images
+    mixup: float = 0.0  # how often two views are blended
+    zoom: float = 1.0  # the largest factor, in or out
+    degrees: float = 0.0
+    quarter_turns: bool = False
+    hue: float = 0.0  # of the colour circle
+    saturation: float = 0.0  # relative, like brightness
+    brightness: float = 0.0
+    noise: float = 0.0  # the largest deviation, in grey levels
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    share: float  # of the epochs
+    batch: int
+    frozen_backbone: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    epochs: int
+    phases: tuple[Phase, ...]
+    augmentation: Augmentation
+    optimiser: Literal["sgd", "adamw", "muon"]
+    rate: float
+    final_rate: float  # reached along a cosine
+    weight_decay: float
+    momentum: float = 0.9
+    warmup_share: float = 0.0  # of the epochs
+    warmup_momentum: float | None = None  # SGD's, at the first step
+    backbone_rate: float = 1.0  # relative to `rate`
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """What a default recipe adapts to."""
+
+    pieces: int  # images or tiles in an epoch
+    on_gpu: bool
+
+    def epochs_for(self, cpu_views: int) -> int:
+        """Show the network about `cpu_views` images on a CPU, and ten times as many on a GPU."""
+        views, fewest = (10 * cpu_views, 50) if self.on_gpu else (cpu_views, 5)
+        return min(300, max(fewest, round(views / self.pieces)))
+
+
+class Objective(Protocol):
+    sums_over_batch: ClassVar[bool]  # the recipes' rates are meant for the batch's summed loss, not its mean
+
+    def __init__(self, network: nn.Module) -> None: ...
+
+    @staticmethod
+    def targets(
+        views: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
+    ) -> dict[str, Tensor]:
+        """Encode the true instances of a batch."""
+
+    def __call__(self, outputs: Any, targets: dict[str, Tensor]) -> Tensor:
+        """Return the mean loss of the batch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    paper_recipe: Recipe
+    default_recipe: Callable[[Situation], Recipe]
+    objective: type[Objective]
+    load_pretrained: Callable[[nn.Module], None] | None = None
+
+
+def method_of(model: str) -> Method:
+    return import_module(f"maskloop_training.{find_architecture(model).package}.method").METHOD

@@ -1,0 +1,195 @@
+"""The training loop, the same for every model and for one process or several."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from maskloop_core.dataset import Sample
+from maskloop_core.errors import MaskloopError
+from maskloop_core.files import staged
+from maskloop_models.runtimes.pytorch import PyTorchRuntime
+from maskloop_models.segmenters.predictor import Predictor
+from maskloop_models.segmenters.run import Card
+from maskloop_training.data.batches import Batch, Step, Views, lay_out_steps, share_of
+from maskloop_training.devices import fast_dtype, loading_workers, views_at_once
+from maskloop_training.evaluation import compare, headline_scores
+from maskloop_training.optimisers import follow_schedule, make_optimisers
+from maskloop_training.recipe import Augmentation, Recipe
+
+CHECKPOINT_EVERY_S = 30
+VALIDATIONS = 10
+_MAX_GRADIENT_NORM = 10.0
+_SETTLING_VIEWS, _FINAL_SETTLING_VIEWS = 16, 128
+
+Row = dict[str, float]  # one epoch of the history
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """Everything that a training process needs. The checkpoint holds its start, and later its result."""
+
+    card: Card
+    recipe: Recipe
+    views: Views
+    validation: tuple[Sample, ...]
+    devices: tuple[torch.device, ...]
+    checkpoint: Path
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    fingerprint: str  # of the settings and the data
+    weights: dict[str, Tensor]
+    step: int = 0
+    losses: list[float] = field(default_factory=list)  # of the epoch under way
+    history: list[Row] = field(default_factory=list)
+    optimisers: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        return cls(**torch.load(path, map_location="cpu", weights_only=True))
+
+    def save(self, path: Path) -> None:
+        with staged(path) as aside:
+            torch.save({name: getattr(self, name) for name in self.__slots__}, aside)
+
+
+class Report(NamedTuple):
+    step: int
+    steps: int
+    history: list[Row] | None  # given after some epochs, with their validation scores
+
+
+class Trainer:
+    """One process of a job. Only the first validates, saves and reports."""
+
+    def __init__(self, job: Job, rank: int = 0) -> None:
+        self.job, self.rank, self.device = job, rank, job.devices[rank]
+        self.state = Checkpoint.load(job.checkpoint)
+        self.network = job.card.build_network()
+        self.network.load_state_dict(self.state.weights)
+        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.objective = job.views.objective(self.network)
+        self.dtype = fast_dtype(self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype is torch.float16)
+        self.optimisers = make_optimisers(self.network, job.recipe, self.dtype)
+        for optimiser, saved in zip(self.optimisers, self.state.optimisers, strict=False):
+            optimiser.load_state_dict(saved)
+
+    def run(self, report: Callable[[Report], None]) -> None:
+        steps = list(lay_out_steps(self.job.recipe, len(self.job.views.pieces)))
+        remaining, saved_at = steps[self.state.step :], time.monotonic()
+        batches = self._batches(remaining)
+        for frozen, phase in groupby(remaining, key=lambda step: step.frozen_backbone):
+            with self._learner(frozen) as learner:
+                for step in phase:
+                    self.state.losses.append(self._learn(learner, step, batches))
+                    self.state.step += 1
+                    if self.rank == 0:
+                        history = self._close_epoch(step.epoch + 1) if step.ends_epoch else None
+                        if self.state.step == len(steps) or time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
+                            self._save()
+                            saved_at = time.monotonic()
+                        report(Report(self.state.step, len(steps), history))
+
+    def _chunks(self, step: Step) -> list[range]:
+        at_once = views_at_once(self.device, self.job.views.size_hw)
+        return share_of(step.positions, self.rank, len(self.job.devices), at_once)
+
+    def _batches(self, steps: list[Step]) -> Iterator[Batch]:
+        workers = loading_workers(self.device, len(self.job.devices))
+        yield from torch.utils.data.DataLoader(
+            self.job.views,
+            batch_size=None,
+            sampler=[(step.epoch, chunk) for step in steps for chunk in self._chunks(step)],
+            num_workers=workers,
+            multiprocessing_context="spawn" if workers else None,  # forking is unsafe once CUDA is in use
+            pin_memory=self.device.type == "cuda",
+            generator=torch.Generator(),  # leaves the dropout's random numbers alone
+        )
+
+    @contextmanager
+    def _learner(self, frozen_backbone: bool) -> Iterator[nn.Module]:
+        """DistributedDataParallel fixes which parameters learn, so each phase has its own."""
+        if frozen_backbone:
+            self.network.get_submodule("backbone").requires_grad_(False)
+        yield DistributedDataParallel(self.network) if len(self.job.devices) > 1 else self.network
+        if frozen_backbone:
+            self.network.get_submodule("backbone").requires_grad_(True)
+
+    def _forward(self, module: nn.Module, images: Tensor) -> Any:
+        batch = images.to(self.device, non_blocking=True).permute(0, 3, 1, 2) / 255
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not torch.float32):
+            return module(batch)
+
+    def _learn(self, learner: nn.Module, step: Step, batches: Iterator[Batch]) -> float:
+        torch.manual_seed(hash((self.job.views.seed, self.state.step, self.rank)))
+        follow_schedule(self.optimisers, self.job.recipe, step.done)
+        learner.train()
+        chunks = self._chunks(step)
+        scale = len(step.positions) if self.objective.sums_over_batch else 1
+        mean_loss = 0.0
+        for _ in chunks:
+            images, targets = next(batches)
+            targets = {name: value.to(self.device, non_blocking=True) for name, value in targets.items()}
+            loss = self.objective(self._forward(learner, images), targets) / len(chunks)
+            self.scaler.scale(loss * scale).backward()
+            mean_loss += loss.item()
+        if not math.isfinite(mean_loss):
+            raise MaskloopError(
+                f"The training diverged in epoch {step.epoch + 1}; start again with the default recipe "
+                "or another --seed."
+            )
+        for optimiser in self.optimisers:
+            self.scaler.unscale_(optimiser)
+        nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)
+        for optimiser in self.optimisers:
+            self.scaler.step(optimiser)
+        self.scaler.update()
+        self.network.zero_grad()
+        return mean_loss
+
+    def _close_epoch(self, epoch: int) -> list[Row] | None:
+        """Record the epoch, and return the history if it is time to show it."""
+        state, epochs = self.state, self.job.recipe.epochs
+        state.history.append({"epoch": epoch, "loss": sum(state.losses) / len(state.losses)})
+        state.losses.clear()
+        if epoch < epochs and epoch % math.ceil(epochs / VALIDATIONS):
+            return None
+        self._settle_batch_norms(_FINAL_SETTLING_VIEWS if epoch == epochs else _SETTLING_VIEWS)
+        if self.job.validation:
+            predictor = Predictor(self.job.card, PyTorchRuntime(self.network))
+            state.history[-1] |= headline_scores(
+                self.job.card, self.job.validation, compare(predictor, self.job.validation)
+            )
+        return state.history
+
+    @torch.no_grad()
+    def _settle_batch_norms(self, most_views: int) -> None:
+        """Measure their statistics afresh, on plain views and without dropout, as prediction will meet them.
+
+        Their running averages lag so far behind a short training that the network would find nothing.
+        """
+        self.network.eval()
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.train().reset_running_stats()
+                module.momentum = None  # a plain mean
+        views = replace(self.job.views, augmentation=Augmentation())
+        count = min(most_views, max(2, len(views.pieces)))
+        for chunk in share_of(range(count), 0, 1, min(16, views_at_once(self.device, views.size_hw))):
+            self._forward(self.network, views[0, chunk][0])
+
+    def _save(self) -> None:
+        self.state.weights = self.network.state_dict()
+        self.state.optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
+        self.state.save(self.job.checkpoint)

@@ -1,0 +1,82 @@
+"""What the two YOLO segmenters share in training: Ultralytics' loss and the default recipe."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maskloop_core.dataset import Instance
+from maskloop_core.mask import Window
+from maskloop_models.segmenters.decoding import PROTOTYPE_STRIDE
+from maskloop_models.yolo_setup import v8SegmentationLoss
+from maskloop_training.recipe import Augmentation, Phase, Recipe, Situation
+
+# Ultralytics' defaults, for what the papers leave open.
+STOCK_AUGMENTATION = Augmentation(mosaic=1.0, zoom=1.5, hue=0.015, saturation=0.7, brightness=0.4)
+_LOSS_SETTINGS = SimpleNamespace(
+    box=7.5, cls=0.5, dfl=1.5, overlap_mask=False
+)  # nested objects are both kept
+
+
+def default_recipe(situation: Situation) -> Recipe:
+    return Recipe(
+        epochs=situation.epochs_for(cpu_views=8000),
+        phases=(Phase(1.0, batch=16 if situation.on_gpu else 8),),
+        augmentation=Augmentation(
+            mosaic=0.5, zoom=1.3, quarter_turns=True, hue=0.015, saturation=0.3, brightness=0.3
+        ),
+        optimiser="muon",
+        rate=5e-3,
+        final_rate=5e-5,
+        weight_decay=0.05,
+        warmup_share=0.03,
+    )
+
+
+class YoloObjective:
+    sums_over_batch = True
+
+    def __init__(self, network: nn.Module) -> None:
+        self._loss = v8SegmentationLoss(
+            SimpleNamespace(model=network.model, parameters=network.parameters, args=_LOSS_SETTINGS)
+        )
+
+    @staticmethod
+    def targets(
+        views: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
+    ) -> dict[str, Tensor]:
+        owners = [index for index, view in enumerate(views) for _ in view]
+        instances = [instance for view in views for instance in view]
+        corners = torch.tensor([instance.mask.box_xyxy for instance in instances]).reshape(-1, 2, 2)
+        corners = corners / torch.tensor(size_hw[::-1])
+        return {
+            "batch_idx": torch.tensor(owners, dtype=torch.float32),
+            "cls": torch.tensor(
+                [classes.index(instance.label) for instance in instances], dtype=torch.float32
+            ),
+            "bboxes": torch.cat([corners.mean(dim=1), corners[:, 1] - corners[:, 0]], dim=1),
+            "masks": _coverage(instances, size_hw),
+        }
+
+    def __call__(self, outputs: Any, targets: dict[str, Tensor]) -> Tensor:
+        # The loss lays out its anchors in the features' type, and bfloat16 cannot tell them apart.
+        maps = {name: value.float() for name, value in outputs.items() if name != "feats"}
+        maps["feats"] = [level[:, :1].float() for level in outputs["feats"]]
+        terms, _ = self._loss(maps, targets | {"masks": targets["masks"] / 255})
+        return terms.sum() / len(maps["proto"])
+
+
+def _coverage(instances: Sequence[Instance], size_hw: tuple[int, int]) -> Tensor:
+    """Return how much of each prototype pixel each mask covers, in 0-255, which keeps thin parts."""
+    step = PROTOTYPE_STRIDE
+    coverage = np.zeros((len(instances), size_hw[0] // step, size_hw[1] // step), np.uint8)
+    for plane, instance in zip(coverage, instances, strict=True):
+        x0, y0, x1, y1 = instance.mask.box_xyxy
+        cells = Window(x0 // step, y0 // step, -(-x1 // step), -(-y1 // step))
+        pixels = instance.mask.within(Window(*(step * edge for edge in cells))) * np.uint8(255)
+        plane[cells.slices] = cv2.resize(pixels, cells.size_hw[::-1], interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(coverage)

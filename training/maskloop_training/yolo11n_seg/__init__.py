@@ -1,0 +1,1 @@
+"""Training the improved YOLO11n-seg."""

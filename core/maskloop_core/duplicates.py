@@ -1,12 +1,14 @@
 """Finding frames so alike that one in training would give away the other in a test."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from maskloop_core.errors import UnreadableImageError
 from maskloop_core.images import read_rgb
 
 Thumbnail = NDArray[np.uint8]
@@ -16,11 +18,23 @@ _MAX_SHIFT_PX = 6  # of the thumbnail, so about a tenth of the frame
 _COARSE_SIDE_PX = 12
 _CANDIDATES = 4  # for each image
 _ROWS_AT_ONCE = 256
+_READERS = 2  # each may hold a whole decoded frame
 
 
 def read_thumbnail(path: Path) -> Thumbnail:
     grey = cv2.cvtColor(read_rgb(path, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY)
     return _shrunk(grey, _SIDE_PX)
+
+
+def read_thumbnails(paths: Sequence[Path]) -> Iterator[Thumbnail | UnreadableImageError]:
+    def attempt(path: Path) -> Thumbnail | UnreadableImageError:
+        try:
+            return read_thumbnail(path)
+        except UnreadableImageError as error:
+            return error
+
+    with ThreadPoolExecutor(_READERS) as readers:
+        yield from readers.map(attempt, paths)
 
 
 def likely_pairs(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int, float]]:
@@ -34,10 +48,22 @@ def likely_pairs(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int, fl
         for index, nearness in enumerate(coarse[start:stop] @ coarse[:stop].T, start):
             count = min(index, _CANDIDATES)
             nearest = np.argpartition(nearness[:index], -count)[-count:].tolist() if count else []
-            centre = _detail(thumbnails[index], 4)[_MAX_SHIFT_PX:-_MAX_SHIFT_PX, _MAX_SHIFT_PX:-_MAX_SHIFT_PX]
-            for other in sorted({*nearest, index - 1} - {-1}):
-                by_shift = cv2.matchTemplate(_detail(thumbnails[other], 4), centre, cv2.TM_CCORR_NORMED)
-                yield other, index, float(by_shift.max())
+            others = sorted({*nearest, index - 1} - {-1})
+            alike = _best_correlations(thumbnails[index], [thumbnails[other] for other in others])
+            yield from ((other, index, value) for other, value in zip(others, alike, strict=True))
+
+
+def _best_correlations(thumbnail: Thumbnail, others: list[Thumbnail]) -> Iterator[float]:
+    """Slide the thumbnail's centre over each of the others. At this size cv2.matchTemplate is 5x slower."""
+    side, shifts = _SIDE_PX - 2 * _MAX_SHIFT_PX, slice(2 * _MAX_SHIFT_PX + 1)
+    centre = np.zeros((_SIDE_PX, _SIDE_PX), np.float32)
+    centre[:side, :side] = _detail(thumbnail, 4)[_MAX_SHIFT_PX:-_MAX_SHIFT_PX, _MAX_SHIFT_PX:-_MAX_SHIFT_PX]
+    spectrum, energy = cv2.dft(centre), float(np.square(centre).sum())
+    for other in others:
+        detail = _detail(other, 4)
+        products = cv2.idft(cv2.mulSpectrums(cv2.dft(detail), spectrum, 0, conjB=True), flags=cv2.DFT_SCALE)
+        energies = cv2.boxFilter(detail * detail, -1, (side, side), anchor=(0, 0), normalize=False)
+        yield float((products[shifts, shifts] / np.sqrt(energies[shifts, shifts] * energy + 1e-6)).max())
 
 
 def _shrunk(grey: NDArray, side_px: int) -> Thumbnail:

@@ -27,6 +27,9 @@ class Notes:
             for remark, subjects in self.subjects.items()
         ]
 
+    def sentences(self) -> list[str]:
+        return [f"{line.rstrip('.')}." for line in self.summary()]
+
 
 @contextmanager
 def collected_or_logged(notes: Notes | None) -> Iterator[Notes]:

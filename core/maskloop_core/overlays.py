@@ -3,6 +3,7 @@
 import colorsys
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import cv2
@@ -28,18 +29,19 @@ def draw_overlay(
     rgb: Pixels, instances: Sequence[Instance], classes: Sequence[str], size_hw: tuple[int, int] | None = None
 ) -> Pixels:
     """Return a copy with each instance tinted and outlined. `size_hw` is the masks' frame, if it differs."""
-    canvas = np.array(rgb)
+    canvas = rgb.copy()
     canvas_hw = canvas.shape[0], canvas.shape[1]
     line_px = max(1, round(max(canvas_hw) / 700))
     kernel = np.ones((2 * line_px + 1,) * 2, np.uint8)
     for instance in sorted(instances, key=lambda instance: -instance.mask.area):
         if not (mask := resampled(instance.mask, size_hw or canvas_hw, canvas_hw)):
             continue
-        colour = np.array(class_colour(classes.index(instance.label)))
-        patch, inside = canvas[mask.box_xyxy.slices], mask.crop()
-        core = cv2.erode(inside.view(np.uint8), kernel, borderValue=(0,)).view(bool)
-        patch[core] = patch[core] * (1 - _FILL_OPACITY) + colour * _FILL_OPACITY
-        patch[inside & ~core] = colour
+        colour = np.array(class_colour(classes.index(instance.label)), np.uint8)
+        patch, inside = canvas[mask.box_xyxy.slices], mask.crop().view(np.uint8)
+        core = cv2.erode(inside, kernel, borderValue=(0,))
+        paint = np.tile(colour, (*inside.shape, 1))
+        cv2.copyTo(cv2.addWeighted(patch, 1 - _FILL_OPACITY, paint, _FILL_OPACITY, 0), core, paint)
+        cv2.copyTo(paint, inside, patch)
     return canvas
 
 
@@ -54,10 +56,12 @@ def contact_sheet(dataset: Dataset) -> Image.Image:
     height = key_top + (math.ceil(len(key) / columns) + 1) * _LINE_PX
     sheet = Image.new("RGB", (columns * _CELL_PX, height), "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    with ThreadPoolExecutor(2) as painters:
+        cells = [painters.submit(_thumbnail, sample, dataset.classes) for sample in shown]
     for index, sample in enumerate(shown):
         x, y = index % columns * _CELL_PX, index // columns * row_px
         with suppress(UnreadableImageError):
-            sheet.paste(_thumbnail(sample, dataset.classes), (x + 2, y + _LINE_PX))
+            sheet.paste(cells[index].result(), (x + 2, y + _LINE_PX))
         pen.text((x + 2, y + 3), f"{sample.split or ''}  {sample.name}".strip()[:40], "black", font)
     for index, (class_id, name) in enumerate(key):
         x, y = index % columns * _CELL_PX + 2, key_top + index // columns * _LINE_PX + 8
@@ -78,5 +82,5 @@ def _representative(samples: Sequence[Sample]) -> list[Sample]:
 
 def _thumbnail(sample: Sample, classes: Sequence[str]) -> Image.Image:
     image = Image.fromarray(read_rgb(sample.path, at_least_px=_CELL_PX))
-    image.thumbnail((_CELL_PX - 4, _CELL_PX - 4))
+    image.thumbnail((_CELL_PX - 4, _CELL_PX - 4), Image.Resampling.BOX)
     return Image.fromarray(draw_overlay(np.asarray(image), sample.instances, classes, sample.size_hw))

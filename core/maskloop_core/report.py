@@ -1,11 +1,17 @@
-"""The account that ends a run: counts for each class and split, and what was left out."""
+"""The account that ends a run: counts for each class and split, what was left out, and a contact sheet."""
 
 from collections import Counter
+from pathlib import Path
 
 from rich.cells import cell_len
 
 from maskloop_core.dataset import Dataset, Provenance, Split
+from maskloop_core.files import staged, write_atomically
 from maskloop_core.notes import Notes
+from maskloop_core.overlays import contact_sheet
+
+CONTACT_SHEET = "contact-sheet.jpg"
+REPORT = "report.txt"
 
 
 def counts_table(dataset: Dataset) -> list[str]:
@@ -40,8 +46,11 @@ def brief_report(dataset: Dataset, notes: Notes) -> str:
     return "\n".join([*counts_table(dataset), "", *(notes.summary() or ["Nothing was left out."])])
 
 
-def full_report(dataset: Dataset, notes: Notes) -> str:
+def write_account(dataset: Dataset, notes: Notes, folder: Path) -> None:
+    """Write the counts with every note in full, and the contact sheet."""
     lines = counts_table(dataset)
     for remark, subjects in notes.subjects.items():
         lines += ["", f"{remark} ({len(subjects)}):", *(f"  {subject}" for subject in subjects)]
-    return "\n".join(lines) + "\n"
+    write_atomically(folder / REPORT, "\n".join([*lines, ""]).encode(errors="replace"))
+    with staged(folder / CONTACT_SHEET) as aside:
+        contact_sheet(dataset).save(aside, quality=90)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from maskloop_core.dataset import Dataset, Provenance, Sample, Split
-from maskloop_core.duplicates import likely_pairs, read_thumbnail
+from maskloop_core.duplicates import likely_pairs, read_thumbnails
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
@@ -82,13 +82,14 @@ def _find_units(
     samples: Sequence[Sample], train_share: float, notes: Notes, progress: Progress
 ) -> list[Unit]:
     readable, thumbnails = [], []
-    for done, sample in enumerate(sorted(samples, key=lambda sample: sample.name)):
+    samples = sorted(samples, key=lambda sample: sample.name)
+    for done, thumbnail in enumerate(read_thumbnails([sample.path for sample in samples])):
         progress("Looking for near-duplicates", done, len(samples))
-        try:
-            thumbnails.append(read_thumbnail(sample.path))
-            readable.append(sample)
-        except UnreadableImageError as error:
-            notes.left_out("unreadable image", error)
+        if isinstance(thumbnail, UnreadableImageError):
+            notes.left_out("unreadable image", thumbnail)
+        else:
+            readable.append(samples[done])
+            thumbnails.append(thumbnail)
     first_of_group: dict[str, int] = {}
     grouped = [
         (first_of_group.setdefault(sample.group, index), index)

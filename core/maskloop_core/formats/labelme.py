@@ -20,7 +20,7 @@ from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_
 from maskloop_core.images import MAX_IMAGE_PIXELS, find_images, read_size_hw
 from maskloop_core.mask import Mask, Window
 from maskloop_core.names import UniqueNames, reference_path, split_named_by
-from maskloop_core.polygons import box_to_ring, ellipse_to_ring, ring_to_mask
+from maskloop_core.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
 
 _BOXES = ("rectangle", "rotation", "oriented_rectangle")
 _AREAS = ("polygon", "quadrilateral", "circle", "mask", *_BOXES)
@@ -99,7 +99,7 @@ def _without(mask: Mask, hole: Mask) -> Mask:
 
 
 def _mask(shape: dict[str, Any], kind: str, size_hw: tuple[int, int]) -> Mask:
-    points = np.array(shape["points"], float).reshape(-1, 2)
+    points: Ring = np.array(shape["points"], float).reshape(-1, 2)
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as patch:
             if patch.width * patch.height > MAX_IMAGE_PIXELS:

@@ -35,7 +35,7 @@ class ImageFinder:
         raise MissingImageError(reference[:200])
 
     def _closest(self, path: PurePosixPath, candidates: list[Path], near: Path | None) -> Path:
-        split = near and (split_named_by(near.stem) or split_named_by(near.parent.name))
+        split = (split_named_by(near.stem) or split_named_by(near.parent.name)) if near else None
 
         def likeness(candidate: Path) -> tuple[int, bool, bool]:
             pairs = zip(path.parent.parts[::-1], candidate.parent.parts[::-1], strict=False)

@@ -1,5 +1,6 @@
 """maskloop.json: what an output's own format has no place for, and which of its files are ours."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import orjson
 from maskloop_core.dataset import Dataset, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.source import load_json
+from maskloop_core.images import IMAGE_SUFFIXES
 
 NAME = "maskloop.json"
 
@@ -24,7 +26,7 @@ def write_manifest(dataset: Dataset, folder: Path) -> None:
         }
         for sample in dataset.samples
     }
-    files = {path.relative_to(folder).as_posix(): path.stat().st_size for path in _files(folder)}
+    files = {path.relative_to(folder).as_posix(): _stamp(path) for path in _files(folder)}
     manifest = {"version": 1, "classes": dataset.classes, "images": images, "files": files}
     (folder / NAME).write_bytes(orjson.dumps(manifest))
 
@@ -58,7 +60,7 @@ def check_replaceable(folder: Path) -> None:
         disposable = written and (
             name == NAME or path.suffix == ".cache" or path.name in (".DS_Store", "Thumbs.db")
         )
-        if not disposable and written.get(name) != path.lstat().st_size:
+        if not disposable and (name not in written or written[name] != _stamp(path)):
             raise MaskloopError(
                 f"{folder} holds {name}, which would be lost; give a new or empty folder as --out."
             )
@@ -66,6 +68,14 @@ def check_replaceable(folder: Path) -> None:
 
 def _files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+
+
+def _stamp(path: Path) -> str:
+    """Tell whether a file was edited. An image's size shows it; a label can change and keep its length."""
+    if path.suffix in IMAGE_SUFFIXES:
+        return str(path.lstat().st_size)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _restored(sample: Sample, entry: dict[str, Any] | None) -> Sample:

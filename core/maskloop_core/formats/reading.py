@@ -21,6 +21,10 @@ _KNOWN = "COCO, YOLO, Pascal VOC, LabelMe or Label Studio JSON"
 _ROOT_DEPTH = 3  # how far below the given folder a YOLO or VOC dataset may start
 
 
+class NoLabelsError(MaskloopError):
+    """A folder holds nothing that looks like labels, good or bad."""
+
+
 def read_dataset(
     path: Path,
     *,
@@ -48,8 +52,9 @@ def read_dataset(
             hint = (
                 ["Put the images beside the labels, or name their folder with --images."] if missing else []
             )
-            causes = [f"{line}." for line in notes.summary()]
-            raise MaskloopError(" ".join([f"{path} has no labelled image to read.", *causes, *hint]))
+            raise MaskloopError(
+                " ".join([f"{path} has no labelled image to read.", *notes.sentences(), *hint])
+            )
         return dataset
 
 
@@ -133,7 +138,10 @@ def _read_json_folder(source: Source, folder: Path) -> Dataset:
         except MaskloopError as error:
             source.notes.left_out("unusable labels", error)
     if not files_by_reader:
-        raise MaskloopError(" ".join([f"{folder} holds no {_KNOWN}.", *source.notes.summary()]))
+        causes = source.notes.sentences()
+        raise (MaskloopError if causes else NoLabelsError)(
+            " ".join([f"{folder} holds no {_KNOWN}.", *causes])
+        )
     (reader, files), *others = files_by_reader.items()
     if others:
         raise MaskloopError(

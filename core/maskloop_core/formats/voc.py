@@ -153,9 +153,8 @@ def _parse(file: Path) -> Element:
 
 def _boxes(file: Path, size_hw: tuple[int, int]) -> tuple[list[Instance], tuple[int, int]]:
     root = _parse(file)
-    drawn_hw = declared_size_hw(
-        *(float(root.findtext(f"size/{side}") or 0) for side in ("height", "width")), size_hw
-    )
+    height, width = (float(root.findtext(f"size/{side}") or 0) for side in ("height", "width"))
+    drawn_hw = declared_size_hw(height, width, size_hw)
     instances = []
     for entry in root.iterfind("object"):
         x0, y0, x1, y1 = (

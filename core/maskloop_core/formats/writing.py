@@ -1,6 +1,7 @@
 """Writing a dataset as a folder that trains anywhere, all at once or not at all."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,18 +13,22 @@ from maskloop_core.formats.image_files import portable_name
 from maskloop_core.formats.manifest import check_replaceable, write_manifest
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
-from maskloop_core.overlays import contact_sheet
 from maskloop_core.progress import Progress, silent
-from maskloop_core.report import full_report
+from maskloop_core.report import write_account
 from maskloop_core.splits import assign_splits
 
 FORMATS = {"yolo": yolo.write, "coco": coco.write, "voc": voc.write}
-CONTACT_SHEET = "contact-sheet.jpg"
-REPORT = "report.txt"
+BARE_BOXES = "boxes without masks (--boxes-to-masks outlines them with SAM2)"
 
 
 def write_dataset(
-    dataset: Dataset, format: str, out: Path, *, notes: Notes | None = None, progress: Progress = silent
+    dataset: Dataset,
+    format: str,
+    out: Path,
+    *,
+    add_files: Callable[[Path], object] | None = None,
+    notes: Notes | None = None,
+    progress: Progress = silent,
 ) -> Dataset:
     """Write images, labels, a report and a contact sheet, and return what was written.
 
@@ -38,7 +43,7 @@ def write_dataset(
         if not all(sample.split for sample in dataset.samples):
             dataset = assign_splits(dataset, notes=notes, progress=progress)
         if not dataset.samples:
-            raise MaskloopError(" ".join(["There is nothing to write.", *(f"{n}." for n in notes.summary())]))
+            raise MaskloopError(" ".join(["There is nothing to write.", *notes.sentences()]))
         names = UniqueNames()
         samples = (
             replace(sample, name=portable_name(names.claim(sample.name))) for sample in dataset.samples
@@ -49,8 +54,9 @@ def write_dataset(
         with staged(out) as folder:
             folder.mkdir()
             written = FORMATS[format](dataset, folder, notes, progress)
-            contact_sheet(written).save(folder / CONTACT_SHEET, quality=90)
-            (folder / REPORT).write_text(full_report(written, notes), "utf-8", errors="replace")
+            if add_files:
+                add_files(folder)
+            write_account(written, notes, folder)
             write_manifest(written, folder)
             check_replaceable(out)
             if out.is_dir() and any(out.iterdir()):  # a rename cannot replace a folder that holds files
@@ -74,7 +80,7 @@ def writable_part(dataset: Dataset, format: str, notes: Notes) -> Dataset:
         if sample.partial:
             return "partly labelled"
         if format != "coco" and any(instance.box_only for instance in sample.instances):
-            return "boxes without masks (--boxes-to-masks outlines them with SAM2)"
+            return BARE_BOXES
         return None
 
     for sample in dataset.samples:

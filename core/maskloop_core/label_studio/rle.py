@@ -15,7 +15,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.mask import Mask
 from maskloop_core.runs import bounds_to_mask, enumerate_repeats, mask_to_bounds
 
-MAX_RLE_BYTES = 16_000_000
+MAX_RLE_BYTES = 8_000_000
 _CHANNELS = 4
 _HEADER_BITS = 53
 _LENGTH_WIDTHS = (3, 4, 8, 16)  # the editor's own
@@ -44,16 +44,12 @@ def rle_to_mask(rle: Sequence[int], size_hw: tuple[int, int]) -> Mask:
     header = int.from_bytes(stream[:7]) >> 56 - _HEADER_BITS
     if len(stream) < 7 or header >> 16 != total << 5 | 7:
         raise MaskloopError(f"a brush mask is not the RGBA code of a {size_hw[1]}x{size_hw[0]} image")
-    # The 32 bits that begin at each byte: enough for any field, wherever in that byte it starts.
-    words = np.ndarray(len(stream), ">u4", stream + bytes(3), strides=(1,)).astype(np.uint32)
     widths = [(header >> shift & 15) + 1 for shift in (12, 8, 4, 0)]
-    value_bits, lengths, repeats = _find_blocks(words, widths, total)
-
-    block, nth = enumerate_repeats(np.where(repeats, 1, lengths))  # a literal value is a run of one
-    positions = value_bits[block] + 8 * nth
-    values = words[positions >> 3] >> 24 - (positions & 7) & 255
+    values, lengths = _read_runs(stream, widths)
+    if lengths.sum() < total:
+        raise MaskloopError("a brush mask is cut short")
     # Alpha is a pixel's last value, so a run decides the pixels that end within it.
-    ends = np.minimum(np.cumsum(np.where(repeats, lengths, 1)[block]), total) // _CHANNELS
+    ends = np.minimum(lengths.cumsum(), total) // _CHANNELS
     starts = np.concatenate([[0], ends[:-1]])
     alphas = np.where(starts < ends, values, 0)
     opaque = alphas * 2 > alphas.max()
@@ -73,23 +69,43 @@ def _as_bytes(rle: Sequence[int]) -> bytes:
         raise MaskloopError("a brush mask holds values that are not bytes") from None
 
 
-def _find_blocks(
-    words: NDArray[np.uint32], widths: list[int], total: int
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Return each block's first value bit, length and repeat flag. Only this walk cannot be vectorised."""
-    word_at, end = words.data, len(words) * 8
-    layouts = [(3 + width, 29 - width, (1 << width) - 1) for width in widths]
-    found = array("q")
-    position, covered = _HEADER_BITS, 0
-    while covered < total and position < end:
-        word = word_at[position >> 3] << (position & 7)
-        head_bits, shift, field = layouts[word >> 29 & 3]
-        length, repeat = (word >> shift & field) + 1, word >> 31 & 1
-        position += head_bits
-        found.append(position << 18 | length << 1 | repeat)
-        position += 8 if repeat else 8 * length
-        covered += length
-    if covered < total or position > end:
-        raise MaskloopError("a brush mask is cut short")
-    packed = np.frombuffer(found, np.int64)
-    return packed >> 18, packed >> 1 & (1 << 17) - 1, packed & 1
+def _read_runs(stream: bytes, widths: list[int]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the value and length of every run. A literal value is a run of one."""
+    # The 32 bits that begin at each byte: enough for any field, wherever in that byte it starts.
+    words: NDArray[np.uint32] = np.ndarray(len(stream), ">u4", stream + bytes(3), strides=(1,))
+    words = words.astype(np.uint32)
+    blocks = np.frombuffer(_find_blocks(stream, widths), np.int64)
+    heads = _fields(words, blocks, 3)
+    width = np.array(widths)[heads & 3]
+    lengths, positions, repeats = _fields(words, blocks + 3, width) + 1, blocks + 3 + width, heads >= 4
+    if not repeats.all():
+        block, nth = enumerate_repeats(np.where(repeats, 1, lengths))
+        lengths, positions = np.where(repeats, lengths, 1)[block], positions[block] + 8 * nth
+    return _fields(words, positions, 8), lengths
+
+
+def _fields(words: NDArray[np.uint32], positions: NDArray, width: int | NDArray) -> NDArray[np.int64]:
+    return words[positions >> 3] >> 32 - width - (positions & 7) & (1 << width) - 1
+
+
+def _find_blocks(stream: bytes, widths: list[int]) -> "array[int]":
+    """Return the first bit of every whole block.
+
+    Each block's place depends on the one before, so this walk cannot be vectorised. Its steps can: they are
+    worked out beforehand for a repeat at every bit, and are 0 where a literal block would start.
+    """
+    bits = np.unpackbits(np.frombuffer(stream, np.uint8))
+    heads = (bits[:-2] * 4 + bits[1:-1] * 2 + bits[2:]).tobytes()
+    steps = heads.translate(bytes([0, 0, 0, 0, *(3 + width + 8 for width in widths)]).ljust(256)) + bytes(32)
+    blocks, position = array("q"), _HEADER_BITS
+    while position < len(heads):
+        while step := steps[position]:
+            blocks.append(position)
+            position += step
+        if position < len(heads):
+            width = widths[heads[position]]
+            word = int.from_bytes(stream[position >> 3 : (position >> 3) + 4].ljust(4, b"\0"))
+            length = (word >> 29 - width - (position & 7) & (1 << width) - 1) + 1
+            blocks.append(position)
+            position += 3 + width + 8 * length
+    return blocks[:-1] if position > len(bits) else blocks

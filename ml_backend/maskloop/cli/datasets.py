@@ -1,5 +1,127 @@
 """Moving labels between Label Studio and dataset formats."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from maskloop.cli.options import ProjectOption, WorkspaceOption
+from maskloop.cli.rasters import BandsOption, PlotsOption
+from maskloop.cli.terminal import progress_on_stderr
+from maskloop_core.notes import Notes
+
+if TYPE_CHECKING:
+    from maskloop_core.dataset import Dataset
+
 app = typer.Typer()
+
+DatasetArgument = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATASET", help="A file or folder: COCO, YOLO, VOC, LabelMe or Label Studio JSON."
+    ),
+]
+FormatOption = Annotated[str, typer.Option("--format", metavar="yolo|coco|voc", help="The format to write.")]
+OutOption = Annotated[Path, typer.Option("--out", help="A new folder, or an earlier output to replace.")]
+ImagesOption = Annotated[
+    Path | None, typer.Option("--images", help="Where the images are, if not with the labels.")
+]
+SplitOption = Annotated[
+    str, typer.Option("--split", help="Train:val:test, for images that have no split yet.")
+]
+SeedOption = Annotated[int, typer.Option("--seed", help="Decides which images go to which split.")]
+ResplitOption = Annotated[
+    bool, typer.Option("--resplit", help="Forget the source's splits and earlier ones.")
+]
+ModelLabelsOption = Annotated[
+    bool, typer.Option("--include-model-labels", help="Add unreviewed labels, marked as such, to train only.")
+]
+BoxesOption = Annotated[bool, typer.Option("--boxes-to-masks", help="Outline bare boxes with SAM2.")]
+
+
+@app.command()
+def export(
+    format: FormatOption,
+    out: OutOption,
+    project: ProjectOption = None,
+    split: SplitOption = "8:1:1",
+    seed: SeedOption = 0,
+    resplit: ResplitOption = False,
+    model_labels: ModelLabelsOption = False,
+    boxes_to_masks: BoxesOption = False,
+    plots: PlotsOption = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Write a Label Studio project's submitted labels and their images as a training dataset."""
+    from maskloop.launch.reaching import open_project
+    from maskloop.transfer.exporting import export_project
+    from maskloop.transfer.publishing import Options
+    from maskloop_core.formats.writing import check_destination
+    from maskloop_core.geo.plots import read_plots
+    from maskloop_core.splits import parse_ratios
+
+    check_destination(format, out)  # before Label Studio is started for nothing
+    options = Options(
+        parse_ratios(split), seed, resplit, model_labels, boxes_to_masks, read_plots(plots) if plots else None
+    )
+    notes = Notes()
+    with progress_on_stderr() as progress, open_project(workspace, project, progress) as (resources, key):
+        written = export_project(resources, key, format, out, options, notes=notes, progress=progress)
+    _report(written, notes, f"Wrote {out}.", out)
+
+
+@app.command("import")
+def import_(
+    dataset: DatasetArgument,
+    project: ProjectOption = None,
+    images: ImagesOption = None,
+    boxes_to_masks: BoxesOption = False,
+    bands: BandsOption = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Load a dataset, or images or GeoTIFFs without labels, into a Label Studio project."""
+    from maskloop.launch.reaching import open_project
+    from maskloop.transfer.importing import account_folder, import_dataset, read_for_import
+
+    notes = Notes()
+    with progress_on_stderr() as progress:
+        found = read_for_import(dataset, images, notes, progress)
+        with open_project(workspace, project, progress) as (resources, key):
+            added = import_dataset(resources, key, found, boxes_to_masks, notes=notes, progress=progress)
+    _report(added, notes, f"Imported into project {key.id}.", account_folder(resources.workspace))
+
+
+@app.command()
+def convert(
+    dataset: DatasetArgument,
+    format: FormatOption,
+    out: OutOption,
+    images: ImagesOption = None,
+    split: SplitOption = "8:1:1",
+    seed: SeedOption = 0,
+    resplit: ResplitOption = False,
+    model_labels: ModelLabelsOption = False,
+    boxes_to_masks: BoxesOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Rewrite a dataset in another format, with its images."""
+    from maskloop.resources import Resources
+    from maskloop.settings import load_settings
+    from maskloop.transfer.converting import convert_dataset
+    from maskloop.transfer.publishing import Options
+    from maskloop_core.splits import parse_ratios
+
+    options = Options(parse_ratios(split), seed, resplit, model_labels, boxes_to_masks)
+    resources, notes = Resources(load_settings(workspace=workspace)), Notes()
+    with progress_on_stderr() as progress:
+        written = convert_dataset(
+            resources, dataset, format, out, options, images, notes=notes, progress=progress
+        )
+    _report(written, notes, f"Wrote {out}.", out)
+
+
+def _report(dataset: "Dataset", notes: Notes, outcome: str, folder: Path) -> None:
+    from maskloop_core.report import CONTACT_SHEET, REPORT, brief_report
+
+    print(brief_report(dataset, notes))
+    print(f"{outcome} See {folder / CONTACT_SHEET} and {folder / REPORT}.")

@@ -2,22 +2,21 @@
 
 from dataclasses import replace
 
-from maskloop.embeddings import EmbeddingStore
+from maskloop.resources import Resources
 from maskloop.zoom import segment
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.mask import Mask
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-from maskloop_models.sam2 import Prompt, Sam2
+from maskloop_models.sam2 import Prompt
 
 
-def outline_boxes(
-    sam: Sam2, store: EmbeddingStore, notes: Notes, dataset: Dataset, progress: Progress
-) -> Dataset:
+def outline_boxes(resources: Resources, dataset: Dataset, notes: Notes, progress: Progress) -> Dataset:
     def outlined(sample: Sample) -> Sample:
         boxes = [instance for instance in sample.instances if instance.box_only]
         prompts = [Prompt(box_xyxy=box.mask.box_xyxy) for box in boxes]
-        answers = segment(store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts)
+        sam = resources.sam(progress)
+        answers = segment(resources.store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts)
         masks = {
             box: answer.mask.clipped(box.mask.box_xyxy) for box, answer in zip(boxes, answers, strict=True)
         }

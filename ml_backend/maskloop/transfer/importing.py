@@ -1,83 +1,109 @@
 """A dataset into a Label Studio project. Repeating or resuming an import adds nothing twice."""
 
-import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-import cv2
-
+from maskloop.resources import Resources
 from maskloop.studio.api import Json, Studio
-from maskloop.studio.images import ImageFetcher, image_urls
 from maskloop.studio.templates import add_classes
-from maskloop.transfer.task_labels import IMPORTED, task_labels
-from maskloop.workspace import ProjectKey
+from maskloop.transfer.boxes import outline_boxes
+from maskloop.transfer.recognising import tasks_showing
+from maskloop.transfer.task_labels import IMPORTED, task_columns, task_labels
+from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.duplicates import read_thumbnail
 from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.formats import read_dataset
 from maskloop_core.formats.image_files import place_image, portable_name
-from maskloop_core.images import read_size_hw
+from maskloop_core.formats.reading import NoLabelsError
+from maskloop_core.formats.writing import BARE_BOXES
+from maskloop_core.geo.viewable import viewable_samples
+from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
 from maskloop_core.label_studio.config import LabelConfig, parse_config
 from maskloop_core.label_studio.results import chosen_annotation
-from maskloop_core.label_studio.tasks import FILE_NAME, image_name
-from maskloop_core.names import folded, original_name
+from maskloop_core.label_studio.tasks import FILE_NAME
+from maskloop_core.names import UniqueNames, original_name
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
+from maskloop_core.report import write_account
 
 _BATCH_IMAGES, _BATCH_BYTES = 25, 100_000_000  # Label Studio takes 100 files or 250 MB in one request
-_REENCODING_GREY_LEVELS = 6  # the most that saving an image again changes a pixel of its thumbnail
+
+
+def read_for_import(path: Path, images: Path | None, notes: Notes, progress: Progress) -> Dataset:
+    """Read a dataset, or else an image or a folder of them, about which nothing is known yet."""
+    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+        return Dataset((), (Sample(path.name, path, read_size_hw(path), partial=True),))
+    try:
+        return read_dataset(path, images=images, with_predictions=True, notes=notes, progress=progress)
+    except NoLabelsError:
+        if not (files := find_images(path)):
+            raise
+    names, samples = UniqueNames(), []
+    for file in files:
+        try:
+            samples.append(Sample(names.claim(file.name), file, read_size_hw(file), partial=True))
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
+    return Dataset((), tuple(samples))
+
+
+def account_folder(workspace: Workspace) -> Path:
+    """Holds the report and contact sheet of the latest import."""
+    return workspace.root / "cache" / "last-import"
 
 
 def import_dataset(
-    studio: Studio,
-    images: ImageFetcher,
-    project_id: int,
+    resources: Resources,
+    project: ProjectKey,
     dataset: Dataset,
+    boxes_to_masks: bool = False,
     *,
-    columns: Mapping[str, Json] | None = None,
     notes: Notes,
     progress: Progress = silent,
 ) -> Dataset:
-    """Label the tasks that already show the dataset's images, upload the rest, and return what was added.
+    """Label the tasks that already show the dataset's images, upload the rest, and return what was added."""
+    studio = resources.studio
+    if boxes_to_masks:
+        dataset = outline_boxes(resources, dataset, notes, progress)
+    with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
+        samples = list(_showable(dataset.samples, Path(tiles), notes, progress))
+        if not samples:
+            raise MaskloopError(" ".join(["There is nothing to import.", *notes.sentences()]))
+        used = {instance.label for sample in samples for instance in sample.instances}
+        classes = [name for name in dataset.classes if name in used]
+        config = _config_with(studio, studio.project(project.id), classes, notes)
 
-    `columns` holds further task data for new tasks, by sample name.
-    """
-    project = studio.project(project_id)
-    samples = []
-    for sample in dataset.samples:
+        known = tasks_showing(resources, project, config.image.data_key, samples, progress)
+        added = []
+        for done, task in enumerate(studio.tasks(project.id, list(known))):
+            progress("Labelling existing tasks", done, len(known))
+            if _label_task(studio, task, known[task["id"]], config, notes):
+                added.append(known[task["id"]])
+        placed = {sample.name for sample in known.values()}
+        for batch in _batches([sample for sample in samples if sample.name not in placed], progress):
+            if uploads := _upload(studio, project.id, batch, notes):
+                tasks = [_new_task(sample, url, config, notes) for sample, url in uploads]
+                studio.request("POST", f"/api/projects/{project.id}/import", json=tasks)
+                added += [sample for sample, _ in uploads]
+
+        dataset = replace(dataset, samples=tuple(added))
+        write_account(dataset, notes, account_folder(resources.workspace))
+        return dataset
+
+
+def _showable(samples: Sequence[Sample], tiles: Path, notes: Notes, progress: Progress) -> Iterator[Sample]:
+    for sample in samples:
         if any(instance.box_only for instance in sample.instances):
-            notes.left_out("boxes without masks (--boxes-to-masks outlines them with SAM2)", sample.name)
-        else:
-            samples.append(sample)
-    used = {instance.label for sample in samples for instance in sample.instances}
-    config = _config_with(studio, project, [name for name in dataset.classes if name in used], notes)
-
-    known = _known_tasks(studio, images, project, config, samples, progress)
-    imported = []
-    for done, task in enumerate(studio.tasks(project_id, list(known))):
-        progress("Labelling existing tasks", done, len(known))
-        if _label_task(studio, task, known[task["id"]], config, notes):
-            imported.append(known[task["id"]])
-
-    placed = {sample.name for sample in known.values()}
-    new = [sample for sample in samples if sample.name not in placed]
-    for batch in _batches(new, progress):
-        tasks = []
-        for sample, url in _upload(studio, project_id, batch, notes):
-            data = {"split": sample.split, "group": sample.group} | (columns or {}).get(sample.name, {})
-            data = {key: value for key, value in data.items() if value is not None}
-            if Path(original_name(url)).stem != Path(sample.name).stem:  # Label Studio has changed it
-                data[FILE_NAME] = sample.name
-            data[config.image.data_key] = [url] if config.image.is_list else url
-            tasks.append({"data": data} | task_labels(sample, config, notes))
-            imported.append(sample)
-        if tasks:
-            studio.request("POST", f"/api/projects/{project_id}/import", json=tasks)
-    return replace(dataset, samples=tuple(imported))
+            notes.left_out(BARE_BOXES, sample.name)
+            continue
+        try:
+            yield from viewable_samples(sample, tiles, progress)
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
 
 
 def _config_with(studio: Studio, project: Json, classes: Sequence[str], notes: Notes) -> LabelConfig:
@@ -94,47 +120,11 @@ def _config_with(studio: Studio, project: Json, classes: Sequence[str], notes: N
     return parse_config(extended)
 
 
-def _known_tasks(
-    studio: Studio,
-    images: ImageFetcher,
-    project: Json,
-    config: LabelConfig,
-    samples: Sequence[Sample],
-    progress: Progress,
-) -> dict[int, Sample]:
-    """Find the tasks that show these images: a like name suggests one, and its pixels decide."""
-    by_name = defaultdict(list)
-    for task in studio.all_tasks(project["id"], fields="id,data"):
-        with suppress(UnreadableImageError, ValueError):
-            urls = list(image_urls(task, config.image.data_key).values())
-            if len(urls) == 1:
-                by_name[_name_key(image_name(task, urls[0]))].append((task["id"], urls[0]))
-
-    known: dict[int, Sample] = {}
-    for done, sample in enumerate(samples):
-        progress("Looking for the images in the project", done, len(samples))
-        for task_id, url in dict.fromkeys(
-            by_name[_name_key(sample.name)] + by_name[_name_key(sample.path.name)]
-        ):
-            with suppress(UnreadableImageError):
-                if task_id not in known and _shows(
-                    images.fetch(url, ProjectKey.of(project), task_id), sample
-                ):
-                    known[task_id] = sample
-                    break
-    return known
-
-
-def _name_key(name: str) -> str:
-    """Keep what survives an upload and a change of format."""
-    return re.sub(r"[\W_]", "", folded(Path(name).stem))
-
-
-def _shows(path: Path, sample: Sample) -> bool:
-    if read_size_hw(path) != sample.size_hw:
-        return False
-    difference = cv2.absdiff(read_thumbnail(path), read_thumbnail(sample.path))
-    return int(difference.max()) <= _REENCODING_GREY_LEVELS
+def _new_task(sample: Sample, url: str, config: LabelConfig, notes: Notes) -> Json:
+    data = task_columns(sample) | {config.image.data_key: [url] if config.image.is_list else url}
+    if Path(original_name(url)).stem != Path(sample.name).stem:  # Label Studio has changed it
+        data[FILE_NAME] = sample.name
+    return {"data": data} | task_labels(sample, config, notes)
 
 
 def _label_task(studio: Studio, task: Json, sample: Sample, config: LabelConfig, notes: Notes) -> bool:
@@ -151,10 +141,8 @@ def _label_task(studio: Studio, task: Json, sample: Sample, config: LabelConfig,
             studio.request("POST", "/api/predictions/", json=prediction | {"task": task["id"]})
     for annotation in labels.get("annotations", ()):
         studio.request("POST", f"/api/tasks/{task['id']}/annotations/", json=annotation)
-    if columns := {
-        k: v for k, v in (("split", sample.split), ("group", sample.group)) if v and k not in task["data"]
-    }:
-        studio.request("PATCH", f"/api/tasks/{task['id']}/", json={"data": task["data"] | columns})
+    if (data := task_columns(sample) | task["data"]) != task["data"]:
+        studio.request("PATCH", f"/api/tasks/{task['id']}/", json={"data": data})
     return bool(labels)
 
 
@@ -185,7 +173,7 @@ def _upload(
                 notes.left_out("unreadable image", error)
                 continue
             sent.append(sample)
-            files[f"image{len(files)}"] = (path.name, stack.enter_context(path.open("rb")))
+            files[f"image{len(sent)}"] = (path.name, stack.enter_context(path.open("rb")))
         if not sent:
             return []
         route = f"/api/projects/{project_id}"

@@ -12,6 +12,11 @@ from maskloop_core.splits import has_model_labels
 IMPORTED = "imported"  # the model version of imported predictions
 
 
+def task_columns(sample: Sample) -> Json:
+    """Return the task data that lets an export keep the sample's split and group."""
+    return {key: value for key, value in (("split", sample.split), ("group", sample.group)) if value}
+
+
 def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, list[Json]]:
     """Return the task's `annotations` or `predictions`, or neither if nothing is known about the image.
 

@@ -29,6 +29,7 @@ __all__ = [
     "Segment",
     "initialize_weights",
     "make_anchors",
+    "torch_safe_load",
     "v8DetectionLoss",
     "v8SegmentationLoss",
 ]
@@ -55,6 +56,7 @@ def _contained() -> Iterator[None]:
 
 with _contained():
     from ultralytics.nn.modules import C2PSA, SPPF, C2f, C3k2, Concat, Conv, Detect, Segment
+    from ultralytics.nn.tasks import torch_safe_load
     from ultralytics.utils.loss import v8DetectionLoss, v8SegmentationLoss
     from ultralytics.utils.tal import make_anchors
     from ultralytics.utils.torch_utils import initialize_weights

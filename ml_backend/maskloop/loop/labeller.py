@@ -83,6 +83,6 @@ def _without_duplicates(best_first: Sequence[Instance]) -> list[Instance]:
 
 
 def _repeats(a: Instance, b: Instance) -> bool:
-    """An object may lie inside one of another class, as a lesion does in a leaf, but not in one of its own."""
+    """An object may lie inside one of another class, as a lesion does in a leaf, but not one of its own."""
     areas = a.mask.area, b.mask.area
     return a.mask.overlap(b.mask) > _DUPLICATE * (min(areas) if a.label == b.label else max(areas))

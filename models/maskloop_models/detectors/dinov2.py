@@ -24,7 +24,7 @@ _GRAPH_FILE = "dinov2.xml"
 
 
 class Dinov2:
-    """Encodes to float16 "patches" (32, 32, 384) of the image stretched to a square, and its "summary" (384,)."""
+    """Encodes an image, stretched to a square, as float16 "patches" (32, 32, 384) and "summary" (384,)."""
 
     def __init__(self, progress: Progress = silent) -> None:
         weights, precision = find_weights(MODEL, progress), native_precision()

@@ -13,6 +13,8 @@ from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress
 from maskloop_models.sam2 import Features
 
+MAX_OBJECTS = 300  # in one scene
+
 
 class Scene(Protocol):
     """An image, or a tile of one. A detector reads only the form that it needs."""

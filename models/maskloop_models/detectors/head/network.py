@@ -69,7 +69,7 @@ class HeadNetwork(nn.Module):
 
 
 class _Projection(nn.Linear):
-    """Standardising and channel dropout are folded into the weights, which spares passes over the features."""
+    """Standardising and channel dropout are folded into the weights, to spare passes over the features."""
 
     mean: Tensor
     scale: Tensor

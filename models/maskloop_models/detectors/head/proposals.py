@@ -14,10 +14,10 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, nms
 
 from maskloop_models.detectors.head.network import Maps
+from maskloop_models.detectors.interface import MAX_OBJECTS
 from maskloop_models.sam2.records import GRID
 
 MIN_SCORE = 0.15
-MAX_OBJECTS = 300  # in one scene
 _FINE = 4  # region pixels along a cell
 _BEST_REGION_SCORE = 0.75  # below that of a sure box, so that objects which do touch are still told apart
 _SPECK_PIXELS = 5

@@ -47,7 +47,7 @@ class Targets:
         return shares.scatter_add_(0, by_cell, torch.full(by_cell.shape, 1 / _FINE**2))[1:]
 
     def stand_alone(self) -> np.ndarray:
-        """Tell, for each instance, whether it is about the same thing as one connected region of foreground."""
+        """Tell, for each instance, whether it is much the same as one connected region of foreground."""
         owners = self.owners.numpy().ravel()
         _, regions = cv2.connectedComponents((self.owners.numpy() > 0).view(np.uint8), connectivity=4)
         regions = regions.ravel()

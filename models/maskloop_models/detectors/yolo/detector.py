@@ -1,0 +1,170 @@
+"""Training and running a YOLO body under Ultralytics' detection head and loss."""
+
+import random
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import torch
+from torch import Tensor, nn
+from torchvision.ops import batched_nms, box_area, box_convert
+
+from maskloop_core.progress import Progress
+from maskloop_models.detectors.interface import (
+    MAX_OBJECTS,
+    Detection,
+    Lesson,
+    Scene,
+    labels_in,
+    lesson_order,
+    rate_factor,
+)
+from maskloop_models.detectors.warping import Warp
+from maskloop_models.detectors.yolo.bodies import CheckpointBody, TimmBody
+from maskloop_models.runtimes.pytorch import best_device
+from maskloop_models.sam2.openvino_runtime import native_precision
+from maskloop_models.sam2.torch_runtime import autocast
+from maskloop_models.yolo_setup import Detect, v8DetectionLoss
+
+INPUT_PX = 640
+_FULL_VIEWS = {"cpu": 1000, "cuda": 16_000}
+_BATCH = 4
+_RATE = 2e-3
+_PRETRAINED_RATE = 4e-4
+_LOSS_GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)  # Ultralytics' defaults
+_MIN_SCORE = 0.05
+_MIN_VISIBLE = 0.2  # of a box, or else a warp has cut it away
+
+
+class _Head(Detect):
+    # Ultralytics reads these from the class, and its parser overwrites `legacy` for the whole process.
+    legacy = True
+    export = True
+    xyxy = True
+
+
+class YoloDetector:
+    """`source` is a file of Ultralytics weights or the name of a timm backbone."""
+
+    def __init__(self, source: Path | str) -> None:
+        self.labels: tuple[str, ...] = ()
+        self._source, self._device = source, best_device()
+        self._network = nn.Sequential()  # the body, then the head
+
+    def fit(self, lessons: Sequence[Lesson], share: float, seed: int, progress: Progress) -> None:
+        self._build(labels_in(lessons), pretrained=True)
+        network, rng = self._network.train(), random.Random(seed)
+        criterion = v8DetectionLoss(
+            SimpleNamespace(model=network, parameters=network.parameters, args=_LOSS_GAINS)
+        )
+        optimiser = self._optimiser()
+        order, steps = lesson_order(lessons, rng), round(share * _FULL_VIEWS[self._device] / _BATCH)
+        for step in range(steps):
+            progress("Training the detector", step, steps)
+            images, targets = self._batch([lessons[index] for index in islice(order, _BATCH)], rng)
+            with autocast(self._device, native_precision() if self._device == "cpu" else "f32"):
+                outputs = network(images)
+            # The loss lays out its anchors in the scores' type, and bfloat16 cannot tell them apart.
+            outputs = {name: outputs[name].float() for name in ("boxes", "scores")} | {
+                "feats": [level[:, :1].float() for level in outputs["feats"]]
+            }
+            criterion(outputs, targets)[0].sum().backward()
+            nn.utils.clip_grad_norm_(network.parameters(), 10)
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * rate_factor(step, steps)
+            optimiser.step()
+            optimiser.zero_grad()
+        network.eval()
+
+    @torch.no_grad()
+    def detect(self, scene: Scene) -> list[Detection]:
+        rows = self._network(_square(scene).to(self._device))[0].T.cpu()
+        scores, class_ids = rows[:, 4:].max(dim=1)
+        boxes = (rows[:, :4] / INPUT_PX).clamp(0, 1)
+        likely = (scores > _MIN_SCORE).nonzero()[:, 0]
+        kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)][:MAX_OBJECTS]
+        return Detection.listed(scene, boxes[kept], [self.labels[i] for i in class_ids[kept]], scores[kept])
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self._network.state_dict()
+
+    def restore(self, tensors: dict[str, Tensor], labels: Sequence[str]) -> None:
+        self._build(tuple(labels), pretrained=False)
+        self._network.load_state_dict(tensors)
+
+    def _build(self, labels: tuple[str, ...], *, pretrained: bool) -> None:
+        """Give the body a head for these classes, which inherits all of the last one but its scoring."""
+        if labels == self.labels:
+            return
+        if self.labels:
+            body, inherited = self._network[0].cpu(), self._network[1].state_dict()
+        else:
+            source = self._source
+            body = (
+                CheckpointBody(source)
+                if isinstance(source, Path)
+                else TimmBody(source, pretrained=pretrained)
+            )
+            inherited = body.head_weights
+        with torch.no_grad():
+            levels = body.eval()(torch.zeros(1, 3, 128, 128))
+        head = _Head(len(labels), ch=[level.shape[1] for level in levels])
+        head.stride = torch.tensor([128 / level.shape[2] for level in levels])
+        head.bias_init()
+        scoring = tuple(f"cv3.{level}.2." for level in range(len(levels)))
+        fitting = {
+            name: inherited[name]
+            for name, own in head.state_dict().items()
+            if name in inherited and inherited[name].shape == own.shape and not name.startswith(scoring)
+        }
+        head.load_state_dict(fitting, strict=False)
+        head.stride = head.stride.to(self._device)
+        self._network = nn.Sequential(body, head).to(self._device, memory_format=torch.channels_last).eval()
+        self.labels = labels
+
+    def _optimiser(self) -> torch.optim.Optimizer:
+        groups: dict[float, list[nn.Parameter]] = {_RATE: [], _PRETRAINED_RATE: []}
+        for name, parameter in self._network.named_parameters():
+            groups[_PRETRAINED_RATE if name.startswith(("0.backbone.", "0.layers.")) else _RATE].append(
+                parameter
+            )
+        return torch.optim.AdamW(
+            [{"params": group, "peak": peak} for peak, group in groups.items()], fused=True
+        )
+
+    def _batch(self, lessons: Sequence[Lesson], rng: random.Random) -> tuple[Tensor, dict[str, Tensor]]:
+        images, rows = [], []
+        for index, lesson in enumerate(lessons):
+            image, boxes, warp = _square(lesson.scene), lesson.unit_boxes(), Warp.draw(rng)
+            if lesson.partial:
+                image = _only_inside(image, boxes)
+            brightness = rng.uniform(0.7, 1.3)
+            gains = torch.tensor([brightness * rng.uniform(0.93, 1.07) for _ in range(3)]).view(3, 1, 1)
+            images.append((warp.grid(image * gains - 0.5) + 0.5).clamp(0, 1))
+            warped = warp.boxes(boxes)
+            visible = box_area(warped) * warp.matrix.det().abs() > _MIN_VISIBLE * box_area(boxes)
+            owners = torch.tensor([[index, self.labels.index(each.label)] for each in lesson.instances]).view(
+                -1, 2
+            )
+            rows.append(torch.cat([owners, box_convert(warped, "xyxy", "cxcywh")], dim=1)[visible])
+        table = torch.cat(rows)
+        return (
+            torch.cat(images).to(self._device, memory_format=torch.channels_last),
+            {"batch_idx": table[:, 0], "cls": table[:, 1], "bboxes": table[:, 2:]},
+        )
+
+
+def _square(scene: Scene) -> Tensor:
+    """Return (1, 3, 640, 640) in 0 to 1."""
+    rgb = cv2.resize(scene.pixels(), (INPUT_PX, INPUT_PX), interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(rgb)[None].permute(0, 3, 1, 2) / 255
+
+
+def _only_inside(image: Tensor, unit_boxes: Tensor) -> Tensor:
+    """Grey out all but the boxes, since YOLO's loss takes whatever else it sees for background."""
+    shown = torch.full_like(image, 0.5)
+    for x0, y0, x1, y1 in (unit_boxes * INPUT_PX).round().int().tolist():
+        shown[..., y0:y1, x0:x1] = image[..., y0:y1, x0:x1]
+    return shown

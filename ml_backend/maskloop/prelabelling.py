@@ -11,6 +11,7 @@ from maskloop.studio.api import Json
 from maskloop.studio.connect import TITLE
 from maskloop.studio.images import image_urls
 from maskloop.studio.predictions import as_prediction
+from maskloop.transfer.task_labels import IMPORTED
 from maskloop.workspace import ProjectKey
 from maskloop_core.dataset import Instance
 from maskloop_core.images import read_size_hw
@@ -40,7 +41,9 @@ def prelabel(resources: Resources, project: ProjectKey, task: Json, config: Labe
     """Return the task's prediction, or None while there is nothing to predict with."""
     version = model_version(resources, project)
     if version == NO_MODEL_VERSION or (label := _prelabeller(resources, project)) is None:
-        return None
+        # The label stream shows the current version alone, so `maskloop import`'s are handed back under it.
+        imported = [each for each in task["predictions"] if each.get("model_version") == IMPORTED]
+        return {"result": imported[-1].get("result", []), "model_version": version} if imported else None
     paths = task_images(resources, project, task, config)
     return as_prediction({i: (read_size_hw(path), label(path)) for i, path in paths.items()}, config, version)
 

@@ -3,14 +3,14 @@
 import importlib.util
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import httpx
 from filelock import FileLock, Timeout
 from pydantic import Field
 
-from maskloop.launch.processes import Service, free_port
+from maskloop.launch.ports import reserve_port
+from maskloop.launch.processes import Service
 from maskloop.records import Record
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
@@ -40,14 +40,11 @@ class OwnStudio:
     workspace: Workspace
 
     def wait_until_ready(self) -> None:
-        self.service.wait_until(self._answers, f"see {self.workspace.studio / 'label-studio.log'}")
+        """Wait for our own process to listen: whatever else answers on the port must not get the token."""
+        self.service.wait_until(self.service.ports, f"see {self.workspace.studio / 'label-studio.log'}")
+        if self.account.studio_port not in self.service.ports():
+            raise MaskloopError(f"Another program has just taken port {self.account.studio_port}; try again.")
         self.service.keep_alive()
-
-    def _answers(self) -> bool:
-        try:
-            return httpx.get(f"{self.account.studio_url}/health", trust_env=False, verify=False).is_success
-        except httpx.HTTPError:
-            return False
 
 
 def saved_account(workspace: Workspace) -> Account | None:
@@ -70,15 +67,17 @@ def start_own_studio(workspace: Workspace) -> Iterator[OwnStudio]:
     if is_running(workspace):
         raise MaskloopError(f"{workspace.root} is in use by another maskloop; stop it, or pass --workspace.")
     workspace.studio.chmod(0o700)
-    with _lock(workspace), (workspace.studio / "label-studio.log").open("wb") as output:
+    with ExitStack() as stack:
+        stack.enter_context(_lock(workspace))
         account = saved_account(workspace) or Account()
-        account.studio_port = free_port(account.studio_port)
-        account.backend_port = free_port(account.backend_port)
+        account.studio_port = stack.enter_context(reserve_port(account.studio_port))
+        account.backend_port = stack.enter_context(reserve_port(account.backend_port))
         account.save(workspace.studio / "account.json")
         arguments = ["maskloop.launch.studio_main", "start", "--no-browser", "--enable-legacy-api-token"]
         arguments += ["--internal-host", "127.0.0.1", "--port", str(account.studio_port)]
-        with Service("Label Studio", arguments, _environment(workspace, account), output) as service:
-            yield OwnStudio(account, service, workspace)
+        output = stack.enter_context((workspace.studio / "label-studio.log").open("wb"))
+        service = Service("Label Studio", arguments, _environment(workspace, account), output)
+        yield OwnStudio(account, stack.enter_context(service), workspace)
 
 
 def _lock(workspace: Workspace) -> FileLock:

@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -60,7 +59,14 @@ class Service:
     def wait(self) -> int:
         return self._process.wait()
 
-    def wait_until(self, is_ready: Callable[[], bool], hint: str) -> None:
+    def ports(self) -> set[int]:
+        """Return the ports on which the process listens."""
+        with suppress(psutil.NoSuchProcess):
+            sockets = psutil.Process(self._process.pid).net_connections("tcp")
+            return {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
+        return set()
+
+    def wait_until(self, is_ready: Callable[[], object], hint: str) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not is_ready():
             if self._process.poll() is not None or time.monotonic() > deadline:
@@ -106,16 +112,6 @@ def end_with_parent() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
-
-
-def free_port(preferred: int) -> int:
-    """Return `preferred` if nothing listens there on loopback, and otherwise any free port."""
-    try:
-        listener = socket.create_server(("127.0.0.1", preferred))
-    except OSError:
-        listener = socket.create_server(("127.0.0.1", 0))
-    with listener:
-        return listener.getsockname()[1]
 
 
 def _kill_descendants(process: psutil.Process) -> None:

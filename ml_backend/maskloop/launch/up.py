@@ -72,7 +72,9 @@ def start_everything(
         added = add_images(studio, workspace, project, folders, progress)
 
         progress("Loading SAM2", 0, 0)
-        backend.wait_until(lambda: _model_is_ready(connection.backend_url), "the reason is printed above")
+        backend.wait_until(
+            lambda: backend.ports() and _model_is_ready(connection.backend_url), "the reason is printed above"
+        )
         backend.keep_alive()
         connect(
             studio,

@@ -87,7 +87,7 @@ class Backend:
         answer: Json = {"result": [], "score": 0.0, "model_version": model_version(self.resources, project)}
         if not context:
             return answer
-        urls = image_urls({"id": task.id, "data": task.data}, config.image.data_key)
+        urls = image_urls(dict(task), config.image.data_key)
         item_index = None if None in urls else context[-1].get("item_index") or 0
         if not isinstance(item_index, int | None) or item_index not in urls:
             raise MaskloopError(
@@ -109,7 +109,7 @@ class Backend:
 
         encoder, decoder = self.resources.sam().encoder, self.resources.decoder(project)
         segment = partial(zoom.segment, self.resources.store, encoder, decoder, path, size_hw)
-        objects = self._clicks.answer((project, task.id, path, decoder), prompts, draft, segment)
+        objects = self._clicks.answer((project, task.id, path), prompts, draft, segment)
         for target, found in objects:
             label = dict(config.aliases).get(target.anchor.label or "", target.anchor.label)
             if label not in config.classes:  # on accept, the editor applies the class selected then
@@ -134,7 +134,7 @@ class Backend:
             prediction = None
             if len(answers) < _TASKS_ANSWERED_AT_ONCE and time.monotonic() < deadline:
                 try:
-                    prediction = prelabel(self.resources, project, {"id": task.id, "data": task.data}, config)
+                    prediction = prelabel(self.resources, project, dict(task), config)
                 except UnreadableImageError as error:
                     if len(tasks) == 1:
                         raise

@@ -24,7 +24,7 @@ class Guard:
         self._expected = credentials and b"Basic " + base64.b64encode(":".join(credentials).encode())
 
     def check(self, path: str, headers: Mapping[str, str]) -> None:
-        # A browser names the page behind every POST, and cannot hide a host name that was rebound to loopback.
+        # A browser names the page behind every POST, and cannot hide a name that was rebound to loopback.
         origin, host = headers.get("origin"), headers.get("host", "")
         if origin is not None and origin.partition("://")[2] != host:
             raise HTTPException(403, "Web pages may not call this backend.")

@@ -25,6 +25,7 @@ class Task(BaseModel):
     id: int = Field(0, ge=0)
     data: Json
     drafts: list[SavedDraft] = []
+    predictions: list[Json] = []
 
 
 class Context(BaseModel):

@@ -5,6 +5,7 @@ import hashlib
 import ipaddress
 import os
 import posixpath
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -64,7 +65,7 @@ class ImageFetcher:
                     _save(response, aside)
                     read_size_hw(aside)  # so that a login or error page is never cached as the image
             except (httpx.HTTPError, httpx.InvalidURL, socket.gaierror, UnicodeError, MaskloopError) as error:
-                reason = str(error).replace(".partial-", "download-")
+                reason = re.sub(r"\.partial-\S+", "it", str(error))  # the file's name while it arrives
                 raise UnreadableImageError(f"The image {name!r} of task {task_id} failed: {reason}") from None
         return path
 

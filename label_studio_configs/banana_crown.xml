@@ -1,0 +1,12 @@
+<View>
+  <Labels name="label" toName="image">
+    <Label value="crown" background="#e6194b" hotkey="1"/>
+  </Labels>
+  <Choices name="completeness" toName="image" choice="multiple">
+    <Choice value="partly labelled" hotkey="0"/>
+  </Choices>
+  <Image name="image" value="$image" zoom="true" zoomControl="true"/>
+  <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
+  <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>
+  <Bitmask name="bitmask" toName="image" smart="false"/>
+</View>

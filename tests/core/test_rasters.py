@@ -7,7 +7,7 @@ from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.geo.viewable import viewable_images, viewable_samples
-from maskloop_core.images import content_digest, read_rgb, read_size_hw
+from maskloop_core.images import as_raster, content_digest, read_rgb, read_size_hw
 from maskloop_core.mask import Window
 from tests.rasters import UTM, disc, paint, write_raster
 
@@ -26,6 +26,7 @@ def test_one_stretch_serves_every_window_and_ignores_no_data(tmp_path, dtype, to
 
     assert np.abs(whole[:40] - RAMP[:40] * 255).max() < 3
     assert not whole[40:].any()
+    assert as_raster(path).data_share == pytest.approx(40 / 60, abs=0.01)
     assert np.array_equal(read_rgb(path, Window(300, 10, 340, 50)), whole[10:50, 300:340])
 
 

@@ -86,6 +86,11 @@ class Raster:
             return bool(_content(*self._values(file, window, window.size_hw)).any())
 
     @property
+    def data_share(self) -> float:
+        """The share of the pixels that hold data, estimated from a sample."""
+        return float(self._content.mean())
+
+    @property
     def _survey_step(self) -> int:
         return math.ceil(max(self.size_hw) / _SURVEY_PX)
 

@@ -26,7 +26,7 @@ def measure_grain(rgb: Pixels) -> np.ndarray:
     contrast = []
     for _ in range(_OCTAVES):
         coarser = cv2.pyrDown(level)
-        luma, red, blue, _ = cv2.mean(cv2.absdiff(level, cv2.pyrUp(coarser, dstsize=level.shape[1::-1])))
+        luma, red, blue = np.abs(level - cv2.pyrUp(coarser, dstsize=level.shape[1::-1])).mean(axis=(0, 1))
         contrast += [luma, red + blue]
         level = coarser
     return np.log(np.array(contrast) + 0.05)

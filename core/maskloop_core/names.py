@@ -1,4 +1,4 @@
-"""File names as other machines and tools wrote them, and names that are safe to write."""
+"""Names of files, classes and splits as other machines and tools wrote them, and names safe to write."""
 
 import re
 import unicodedata
@@ -6,8 +6,10 @@ from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from maskloop_core.dataset import Split
+from maskloop_core.errors import MaskloopError
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-(?=.)")
+_CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _MAX_STEM_BYTES = 200
@@ -44,6 +46,14 @@ def original_name(reference: str) -> str:
 def folded(name: str) -> str:
     """Return what is left of a name on a file system that ignores case and Unicode composition."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def class_name(stated: object) -> str:
+    """Tidy a class's name, so that stray spaces or another keyboard's accents do not make a second class."""
+    name = unicodedata.normalize("NFC", str(stated)).strip() if isinstance(stated, str | int) else ""
+    if not name or _CONTROL.search(name):
+        raise MaskloopError(f"{stated!r:.60} is not a class name; give one line of text")
+    return name
 
 
 def split_named_by(name: str) -> Split | None:

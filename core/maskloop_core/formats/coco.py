@@ -17,7 +17,7 @@ from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import read_size_hw
 from maskloop_core.mask import EMPTY_MASK, Mask, Window
-from maskloop_core.names import reference_path, split_named_by
+from maskloop_core.names import class_name, reference_path, split_named_by
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress, silent
@@ -58,7 +58,7 @@ def write_coco_file(dataset: Dataset, path: Path) -> None:
 def _read_file(source: Source, file: Path) -> list[str]:
     coco = load_json(file)
     categories = sorted(coco["categories"], key=lambda category: int(category["id"]))
-    names = {int(category["id"]): str(category["name"]) for category in categories}
+    names = {int(category["id"]): class_name(category["name"]) for category in categories}
     by_image = defaultdict(list)
     for annotation in coco.get("annotations", ()):
         by_image[str(annotation["image_id"])].append(annotation)
@@ -89,7 +89,7 @@ def _read_file(source: Source, file: Path) -> list[str]:
                 group=None if image.get("group") is None else str(image["group"]),
             )
             source.add(fitted(sample, drawn_hw))
-            if any(annotation.get("iscrowd") for annotation in annotations):
+            if any(annotation.get("iscrowd") in (1, "1") for annotation in annotations):
                 source.notes.add("Each iscrowd region was read as one object", name)
     if "annotations" not in coco:
         raise MaskloopError(f"{file} lists images but no annotations; give a COCO instances file.")

@@ -19,11 +19,12 @@ from maskloop_core.formats.locating import ImageFinder, MissingImageError
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import MAX_IMAGE_PIXELS, find_images, read_size_hw
 from maskloop_core.mask import Mask, Window
-from maskloop_core.names import UniqueNames, reference_path, split_named_by
+from maskloop_core.names import UniqueNames, class_name, reference_path, split_named_by
 from maskloop_core.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
 
 _BOXES = ("rectangle", "rotation", "oriented_rectangle")
 _AREAS = ("polygon", "quadrilateral", "circle", "mask", *_BOXES)
+_MARKS = ("point", "points", "line", "linestrip")
 
 
 def read(source: Source, files: Sequence[Path]) -> Dataset:
@@ -71,8 +72,8 @@ def _instances(
 ) -> tuple[Instance, ...]:
     objects: dict[object, Instance] = {}
     for position, shape in enumerate(shapes):
-        label, kind = str(shape["label"]), shape.get("shape_type") or "polygon"
-        if kind not in _AREAS or label == "__ignore__":
+        label, kind = class_name(shape["label"]), shape.get("shape_type") or "polygon"
+        if kind in _MARKS or label == "__ignore__":
             source.notes.left_out("shape that outlines no object", f"{label} ({kind}) in {image_name}")
             continue
         mask = _mask(shape, kind, size_hw)
@@ -99,6 +100,8 @@ def _without(mask: Mask, hole: Mask) -> Mask:
 
 
 def _mask(shape: dict[str, Any], kind: str, size_hw: tuple[int, int]) -> Mask:
+    if kind not in _AREAS:
+        raise MaskloopError(f"{kind!r:.40} is not a known shape_type")
     points: Ring = np.array(shape["points"], float).reshape(-1, 2)
     if kind == "mask":
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as patch:

@@ -15,7 +15,7 @@ from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
 from maskloop_core.images import MAX_IMAGE_PIXELS
 from maskloop_core.mask import Mask
-from maskloop_core.names import UniqueNames, split_named_by
+from maskloop_core.names import UniqueNames, class_name, split_named_by
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.rescaling import rescaled
@@ -72,14 +72,18 @@ class Source:
         for instance in sample.instances:
             if not instance.mask:
                 self.notes.left_out("object that covers no pixel", f"{instance.label} in {sample.name}")
-        self._samples.append(replace(sample, instances=tuple(i for i in sample.instances if i.mask)))
+        names = {label: class_name(label) for label in {instance.label for instance in sample.instances}}
+        kept = (
+            i if i.label == names[i.label] else replace(i, label=names[i.label]) for i in sample.instances
+        )
+        self._samples.append(replace(sample, instances=tuple(instance for instance in kept if instance.mask)))
 
     def dataset(self, classes: Iterable[str] = ()) -> Dataset:
         """Finish. Classes that the source does not list follow those it does, in alphabetical order."""
         names = UniqueNames()
         samples = tuple(replace(sample, name=names.claim(sample.name)) for sample in self._uncontested())
         used = sorted({instance.label for sample in samples for instance in sample.instances})
-        return Dataset(tuple(dict.fromkeys([*classes, *used])), samples)
+        return Dataset(tuple(dict.fromkeys([*map(class_name, classes), *used])), samples)
 
     def _uncontested(self) -> Iterator[Sample]:
         """Two entries that lead to one file may mean namesakes, of which it is unknown which is here."""

@@ -46,7 +46,8 @@ def read(source: Source, root: Path) -> Dataset:
     for stem in sorted({*images, *splits, *labelled} - (images.keys() & labelled.keys())):
         source.notes.left_out("not labelled" if stem in images else MISSING_IMAGE, stem)
 
-    legend = read_legend(root, *root.absolute().parents[: 2 if root.parent.name == "VOCdevkit" else 0])
+    above = root.absolute().parents[: 2 if root.absolute().parent.name == "VOCdevkit" else 0]
+    legend = read_legend([root, *above], source.notes)
     legend = legend or Legend.standard(_challenge_names(box_files) if class_masks else {})
     values_seen: set[int] = set()
     for stem in source.each([stem for stem in labelled if stem in images]):

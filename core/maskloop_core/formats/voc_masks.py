@@ -1,5 +1,7 @@
 """Pascal VOC's mask images, and the files that name their values."""
 
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +12,12 @@ from PIL import Image
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.source import read_lines
 from maskloop_core.images import MAX_IMAGE_PIXELS
+from maskloop_core.notes import Notes
 
 VOID = 255
 _BACKGROUND_NAMES = ("background", "_background_", "__background__")
 _NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
+_LABELMAP_ROW = re.compile(r"(?P<name>.+):(?P<colour> *\d+ *, *\d+ *, *\d+ *)?:[^:]*:[^:]*")
 
 Colour = tuple[int, ...]
 
@@ -37,19 +41,31 @@ class Legend:
         return cls(names, _PALETTE_INDEX)
 
 
-def read_legend(*folders: Path) -> Legend | None:
+def read_legend(folders: Sequence[Path], notes: Notes) -> Legend | None:
     """Read CVAT's labelmap.txt (name:r,g,b:parts:actions) or a plain list of names."""
     file = next(
         (path for folder in folders for name in _NAME_FILES if (path := folder / name).is_file()), None
     )
     if file is None:
         return None
-    lines = [line for line in read_lines(file) if line and line != "__ignore__" and not line.startswith("# ")]
-    rows = [line.rsplit(":", 3) if file.name == "labelmap.txt" else [line] for line in lines]
-    background = next((row for row in rows if row[0].lower() in _BACKGROUND_NAMES), ["background"])
+    lines = [line for line in read_lines(file) if line and line != "__ignore__"]
+    rows = (
+        list(_labelmap_rows(lines, file)) if file.name == "labelmap.txt" else [(name, ()) for name in lines]
+    )
+    background = next((row for row in rows if row[0].lower() in _BACKGROUND_NAMES), ("background", ()))
+    if rows and background not in rows:
+        notes.add(f"{file.name} has no line `background`, so mask value 1 is its first name", rows[0][0])
     rows = [background, *(row for row in rows if row is not background)]
-    colours = {tuple(map(int, row[1].split(","))): value for value, row in enumerate(rows) if any(row[1:2])}
-    return Legend({value: row[0] for value, row in enumerate(rows) if value}, _PALETTE_INDEX | colours)
+    names = {value: name for value, (name, _) in enumerate(rows) if value}
+    return Legend(names, _PALETTE_INDEX | {colour: value for value, (_, colour) in enumerate(rows) if colour})
+
+
+def _labelmap_rows(lines: list[str], file: Path) -> Iterator[tuple[str, Colour]]:
+    for line in lines:
+        if row := _LABELMAP_ROW.fullmatch(line):
+            yield row["name"].strip(), tuple(map(int, re.findall(r"\d+", row["colour"] or "")))
+        elif not line.startswith("#"):
+            raise MaskloopError(f"{file} has the line {line!r:.60}; each must read name:r,g,b::")
 
 
 def write_legend(classes: tuple[str, ...], folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Ultralytics YOLO: a text file for each image, a row for each object, in fractions of the image's size."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,9 @@ def read(source: Source, description: Path) -> Dataset:
             source.add(Sample(image.name, image, size_hw, instances, split=splits[image]))
             if not file:
                 source.notes.add("Read as background, having no label file", image.name)
+    for name, uses in Counter(classes.values()).items():
+        if uses > 1:
+            source.notes.add("Several ids have one name, and are now one class", name)
     return source.dataset(classes.values())
 
 

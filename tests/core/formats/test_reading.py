@@ -118,6 +118,7 @@ class TestCoco:
             (coco("a.jpg", size_hw=(10**6, 10**6)), "claims a size"),
             (coco("a.jpg", segmentation={"size": SIZE_HW, "counts": "o"}), "RLE"),
             (coco("a.jpg", segmentation={"size": SIZE_HW, "counts": [5, 10**9]}), "RLE"),
+            (coco("a.jpg") | {"categories": [{"id": 7, "name": None}]}, "None is not a class name"),
             ([{"image_id": 1}], "results list"),
             ({"images": 3, "categories": [{}]}, "'id' is missing"),
             ('{"images": [', "not valid JSON"),
@@ -216,6 +217,12 @@ class TestVoc:
         )
         assert labels_of(read_dataset(tmp_path)) == {"a.JPG": [("apple", RING)]}
 
+    def test_a_stray_line_in_the_labelmap_shifts_no_class(self, tmp_path):
+        self.save_mask(tmp_path, RING.to_array(SIZE_HW))
+        save(tmp_path / "labelmap.txt", "My classes\nbackground:0,0,0::\nleaf:128,0,0::\n")
+        with pytest.raises(MaskloopError, match="'My classes'"):
+            read_dataset(tmp_path)
+
     def test_boxes_are_read_where_there_are_no_masks(self, tmp_path):
         save_scene(tmp_path / "JPEGImages" / "a.jpg")
         corners = "<xmin>17</xmin><ymin>13</ymin><xmax>48</xmax><ymax>36</ymax>"
@@ -228,7 +235,7 @@ class TestLabelMe:
     def test_groups_holes_masks_and_an_embedded_image(self, tmp_path):
         Image.fromarray(RING.crop()).save(patch := io.BytesIO(), "PNG")
         shapes = [
-            {"label": "leaf", "points": CORNERS, "group_id": 0},
+            {"label": "leaf ", "points": CORNERS, "group_id": 0},
             {"label": "leaf", "points": np.add(CORNERS, 60).tolist(), "group_id": 0},
             {"label": "_background_", "points": [[20, 20], [16, 12]], "shape_type": "rectangle"},
             {"label": "pot", "points": [[48, 36], [16, 12]], "shape_type": "rectangle", "score": 0.5},

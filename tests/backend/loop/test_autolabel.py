@@ -1,0 +1,71 @@
+import csv
+import shutil
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from maskloop.cli import app
+from maskloop.loop.journal import Journal
+from maskloop.loop.rounds import Trainer
+from maskloop_core.dataset import Provenance
+from maskloop_core.formats import read_dataset, write_coco_file
+from maskloop_core.matching import match
+
+
+@pytest.fixture
+def autolabel(demo, resources, tmp_path, short_rounds):
+    """Run the command on copies of three labelled images, three others and a damaged one."""
+    (photos := tmp_path / "photos" / "day 1").mkdir(parents=True)
+    for sample in demo.samples[:6]:
+        shutil.copy(sample.path, photos)
+    (photos / "damaged.jpg").write_bytes(b"not an image")
+    write_coco_file(replace(demo, samples=demo.samples[:3]), tmp_path / "few.json")
+
+    def run(*options, images=photos.parent, out="out/all.json"):
+        paths = [images, "--labelled", tmp_path / "few.json", "--out", tmp_path / out]
+        arguments = ["autolabel", *paths, "--workspace", resources.workspace.root, *options]
+        return CliRunner().invoke(app, list(map(str, arguments)))
+
+    return run
+
+
+def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, monkeypatch):
+    calls = []
+
+    def spy(original):
+        def call(*arguments):
+            calls.append(original.__name__)
+            if len(calls) == 4:
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        return call
+
+    monkeypatch.setattr(Trainer, "run", spy(Trainer.run))
+    monkeypatch.setattr(Journal, "write", spy(Journal.write))
+    assert autolabel("--rounds", "5", "--epsilon", "0.2").exit_code != 0
+    assert not (tmp_path / "out" / "all.json").exists()
+    result = autolabel("--rounds", "5", "--epsilon", "0.2")
+
+    # The damaged image came first and one image was done, so two and the damaged one were left.
+    assert calls[:8] == ["run", *["write"] * 6, "run"]
+    assert calls.count("run") == 2
+    assert "boxes moved" in result.stdout
+    assert "unreadable image (1): damaged.jpg" in result.stdout
+    written = read_dataset(tmp_path / "out" / "all.json")
+    assert [sample.name for sample in written.samples] == [sample.name for sample in demo.samples[3:6]]
+    for true, shown in zip(demo.samples[3:6], written.samples, strict=True):
+        assert sorted(match(true.instances, shown.instances)) == list(range(len(true.instances)))
+        assert {instance.provenance for instance in shown.instances} == {Provenance.MODEL}
+    with (tmp_path / "out" / "all.review.csv").open(encoding="utf-8-sig") as file:
+        assert {row["image"] for row in csv.DictReader(file)} == {f"day 1/{s.name}" for s in written.samples}
+
+
+def test_mistakes_are_named_and_the_labels_are_safe(autolabel, demo, tmp_path):
+    assert "another file" in str(autolabel(out="few.json").exception)
+    assert "does not end in .json" in str(autolabel(out="labels").exception)
+    (tmp_path / "none").mkdir()
+    assert "holds no images" in str(autolabel(images=tmp_path / "none").exception)
+    shutil.copy(demo.samples[0].path, tmp_path / "none" / "renamed.jpg")
+    assert "labelled already" in str(autolabel(images=tmp_path / "none").exception)

@@ -1,0 +1,82 @@
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torchvision.ops import masks_to_boxes
+
+from maskloop_core.dataset import Instance, Provenance
+from maskloop_core.mask import Mask, Window
+from maskloop_models.detectors.head.network import Maps, cell_centres_xy
+from maskloop_models.detectors.head.proposals import propose
+from maskloop_models.detectors.head.targets import Targets, loss
+from maskloop_models.detectors.interface import Lesson, lesson_order
+from maskloop_models.detectors.warping import Warp
+
+CENTRES = cell_centres_xy()
+LEFT, RIGHT, APART = Window(8, 8, 24, 24), Window(24, 8, 40, 24), Window(50, 40, 60, 60)
+
+
+def lesson(*boxes, size_hw=(64, 64), partial=False, provenance=Provenance.DRAWN):
+    instances = tuple(Instance("weed", Mask.filled(box), provenance) for box in boxes)
+    return Lesson(SimpleNamespace(size_hw=size_hw), instances, partial)
+
+
+def maps_of(*boxes, quality):
+    """What a network that sees exactly these boxes would give."""
+    logits, voted, foreground = torch.full((64, 64), -9.0), CENTRES.repeat(1, 2), torch.full((128, 128), -9.0)
+    voted[:, 2:] += 1
+    for box in boxes:
+        logits[box.slices] = torch.tensor(quality).logit()
+        voted.view(64, 64, 4)[box.slices] = torch.tensor(box).float()
+        foreground[Window(*(2 * side for side in box)).slices] = 9
+    return Maps(*(each.requires_grad_() for each in (logits.flatten(), voted, foreground)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_warp_moves_boxes_with_their_pixels(seed):
+    targets = Targets.of(lesson(Window(200, 90, 330, 160), size_hw=(300, 500)))
+    warped = targets.warped(Warp.draw(random.Random(seed)))
+    assert torch.allclose(masks_to_boxes(warped.owners[None]), warped.boxes_xyxy * 256, atol=2.5)
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_only_a_complete_lesson_teaches_background(partial):
+    maps = maps_of(LEFT, APART, quality=0.5)
+    loss(maps, Targets.of(lesson(LEFT, partial=partial)), CENTRES).backward()
+    assert maps.quality.grad.view(64, 64)[LEFT.slices].any()
+    assert maps.quality.grad.view(64, 64)[APART.slices].any() != partial
+    assert maps.foreground.grad[64:].any() != partial
+
+
+@pytest.mark.parametrize("boxes", [(), (Window(700, 700, 701, 701),), (Window(698, 698, 706, 706),)])
+def test_empty_images_and_specks_give_a_finite_loss(boxes):
+    assert loss(
+        maps_of(LEFT, quality=0.5), Targets.of(lesson(*boxes, size_hw=(1024, 1024))), CENTRES
+    ).isfinite()
+
+
+def test_objects_that_touch_do_not_stand_alone():
+    assert Targets.of(lesson(LEFT, RIGHT, APART)).stand_alone().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("stand_alone_share", "quality", "expected"),
+    [
+        (0.6, 0.5, [LEFT, RIGHT]),
+        (1.0, 0.5, [Window(8, 8, 40, 24)]),
+        (1.0, 0.9, [LEFT, RIGHT]),
+        (1.0, None, []),
+    ],
+)
+def test_a_region_replaces_unsure_boxes_where_objects_stand_alone(stand_alone_share, quality, expected):
+    with torch.no_grad():
+        maps = maps_of(LEFT, RIGHT, quality=quality) if quality else maps_of(quality=0)
+        boxes = propose(maps, stand_alone_share).boxes_xyxy * 64
+    assert sorted(map(tuple, boxes.round().tolist())) == expected
+
+
+def test_peoples_lessons_fill_half_of_the_turns():
+    lessons = [lesson(LEFT), *[lesson(LEFT, provenance=Provenance.MODEL)] * 9]
+    order = lesson_order(lessons, random.Random(0))
+    assert sorted(next(order) for _ in range(18)) == [0] * 9 + list(range(1, 10))

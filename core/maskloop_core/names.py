@@ -62,6 +62,11 @@ def split_named_by(name: str) -> Split | None:
     return named.pop() if len(named) == 1 else None
 
 
+def split_of_folder(name: str) -> Split | None:
+    """Read a split from a folder's whole name, such as `val2017`. A `field test` is no test split."""
+    return _SPLIT_WORDS.get(name.lower().rstrip("0123456789"))
+
+
 class UniqueNames:
     """Hands out portable file names whose stems differ, since a label file is named by its image's stem."""
 

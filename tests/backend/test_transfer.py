@@ -134,6 +134,7 @@ def test_ids_and_splits_hold_as_the_project_changes(up, export, import_, tmp_pat
         import_(project_id, as_file(dataset, tmp_path / "all.json"))
         after, _ = export(project_id, "--seed", 5, format="yolo")
     assert after.classes == (*dataset.classes, "new")
+    assert {sample.split for sample in before.samples} == set(Split)
     assert {(s.name, s.split) for s in before.samples} < {(s.name, s.split) for s in after.samples}
     assert len(after.samples) == 12
 
@@ -179,6 +180,7 @@ def test_converting_again_keeps_ids_and_splits(tmp_path):
     run("convert", more, "--format", "yolo", "--out", tmp_path / "out")
     after = read_dataset(tmp_path / "out")
     assert after.classes == (*before.classes, "new")
+    assert {sample.split for sample in before.samples} == set(Split)
     assert {(s.name, s.split) for s in before.samples} < {(s.name, s.split) for s in after.samples}
 
 

@@ -17,7 +17,7 @@ from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import read_size_hw
 from maskloop_core.mask import EMPTY_MASK, Mask, Window
-from maskloop_core.names import class_name, reference_path, split_named_by
+from maskloop_core.names import class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress, silent
@@ -69,7 +69,9 @@ def _read_file(source: Source, file: Path) -> list[str]:
         source.notes.left_out("annotations of an image that the file does not list", f"image id {image_id}")
 
     finder = source.finder(file.parent)
-    file_split = split_named_by(file.stem) or split_named_by(file.absolute().parent.name)
+    file_split = split_named_by(file.stem) or source.split_by_folder(file)
+    if file.name == "_annotations.coco.json":  # Roboflow's, whose folder names the split
+        file_split = split_of_folder(file.absolute().parent.name)
     provenances = {_provenance(annotation) for annotation in coco.get("annotations", ())}
     for image in source.each(coco["images"]):
         with source.one_image(image.get("file_name")):
@@ -77,9 +79,8 @@ def _read_file(source: Source, file: Path) -> list[str]:
             size_hw = read_size_hw(path)
             drawn_hw = declared_size_hw(image.get("height"), image.get("width"), size_hw)
             annotations = by_image[str(image["id"])]
-            name = reference_path(image["file_name"]).name
             sample = Sample(
-                name,
+                path.name,
                 path,
                 size_hw,
                 tuple(_instance(annotation, names, drawn_hw) for annotation in annotations),
@@ -90,7 +91,7 @@ def _read_file(source: Source, file: Path) -> list[str]:
             )
             source.add(fitted(sample, drawn_hw))
             if any(annotation.get("iscrowd") in (1, "1") for annotation in annotations):
-                source.notes.add("Each iscrowd region was read as one object", name)
+                source.notes.add("Each iscrowd region was read as one object", path.name)
     if "annotations" not in coco:
         raise MaskloopError(f"{file} lists images but no annotations; give a COCO instances file.")
 

@@ -19,7 +19,7 @@ from maskloop_core.formats.locating import ImageFinder, MissingImageError
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
 from maskloop_core.images import MAX_IMAGE_PIXELS, find_images, read_size_hw
 from maskloop_core.mask import Mask, Window
-from maskloop_core.names import UniqueNames, class_name, reference_path, split_named_by
+from maskloop_core.names import UniqueNames, class_name, reference_path
 from maskloop_core.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
 
 _BOXES = ("rectangle", "rotation", "oriented_rectangle")
@@ -38,7 +38,7 @@ def read(source: Source, files: Sequence[Path]) -> Dataset:
             size_hw = read_size_hw(path)
             drawn_hw = declared_size_hw(document.get("imageHeight"), document.get("imageWidth"), size_hw)
             instances = _instances(source, document["shapes"], drawn_hw, path.name)
-            split = split_named_by(file.absolute().parent.name)
+            split = source.split_by_folder(file)
             source.add(fitted(Sample(path.name, path, size_hw, instances, split=split), drawn_hw))
     named.update(file.stem for file in files)
     for image in find_images(source.path) if source.path.is_dir() else ():

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.images import IMAGE_SUFFIXES, find_images
-from maskloop_core.names import folded, reference_path, split_named_by, without_upload_prefix
+from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder, without_upload_prefix
 
 
 class MissingImageError(MaskloopError):
@@ -35,7 +35,7 @@ class ImageFinder:
         raise MissingImageError(reference[:200])
 
     def _closest(self, path: PurePosixPath, candidates: list[Path], near: Path | None) -> Path:
-        split = (split_named_by(near.stem) or split_named_by(near.parent.name)) if near else None
+        split = (split_named_by(near.stem) or split_of_folder(near.parent.name)) if near else None
 
         def likeness(candidate: Path) -> tuple[int, bool, bool]:
             pairs = zip(path.parent.parts[::-1], candidate.parent.parts[::-1], strict=False)

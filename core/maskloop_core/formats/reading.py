@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -94,29 +95,45 @@ def _read_file(source: Source, file: Path) -> Dataset:
 
 
 def _read_folder(source: Source, folder: Path) -> Dataset:
-    level = [folder]
+    """Read the labels nearest the top. Those further down are most often conversions of them."""
+    outputs = sorted(file.parent for file in folder.glob(f"[!.]*/**/{manifest.NAME}"))
+    json_files = [
+        file
+        for file in sorted(folder.rglob("*.[jJ][sS][oO][nN]"))
+        if file.name != manifest.NAME
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        and not any(map(file.is_relative_to, outputs))
+    ]
+    level, above = {folder}, set[Path]()
     for _ in range(_ROOT_DEPTH + 1):
-        roots = [root for candidate in level if (root := _root_in(candidate))]
-        if len(roots) > 1:
-            raise MaskloopError(
-                f"{folder} holds several datasets; give one, such as {roots[0]} or {roots[1]}."
-            )
-        if roots:
-            return _read_root(source, roots[0])
-        level = [child for parent in level for child in sorted(parent.glob("[!.]*/"))]
-    return _read_json_folder(source, folder)
+        if roots := [root for candidate in sorted(level) if (root := _root_in(candidate))]:
+            if any(_holds_labels(file) for file in json_files if file.parent in above):
+                break
+            return _read_root(source, _only(roots, folder))
+        above |= level
+        level = {child for parent in level for child in parent.glob("[!.]*/")} - set(outputs)
+    if outputs and not any(map(_holds_labels, json_files)):
+        return _read_folder(source, _only(outputs, folder))
+    return _read_json_files(source, folder, json_files)
+
+
+def _only(datasets: list[Path], folder: Path) -> Path:
+    if len(datasets) > 1:
+        raise MaskloopError(
+            f"{folder} holds several datasets; give one, such as {datasets[0]} or {datasets[1]}."
+        )
+    return datasets[0]
 
 
 def _root_in(folder: Path) -> Path | None:
     """Return the folder if it is a VOC dataset, or the file that describes it if it is a YOLO one."""
-    if voc.is_root(folder):
-        return folder
-    for file in sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file)):
-        if {"names", "train"} <= yolo.load_settings(file).keys():
-            return file
-    listing = folder / "classes.txt"
-    beside = (file for file in folder.glob("*.txt") if file != listing)
-    return listing if listing.is_file() and ((folder / "labels").is_dir() or any(beside)) else None
+    return folder if voc.is_root(folder) else yolo.find_description(folder)
+
+
+def _holds_labels(file: Path) -> bool:
+    with suppress(MaskloopError):
+        return _json_reader(file) is not None
+    return False
 
 
 def _read_root(source: Source, root: Path) -> Dataset:
@@ -125,11 +142,9 @@ def _read_root(source: Source, root: Path) -> Dataset:
     return manifest.with_manifest(yolo.read(source, root), root.parent)
 
 
-def _read_json_folder(source: Source, folder: Path) -> Dataset:
+def _read_json_files(source: Source, folder: Path, json_files: list[Path]) -> Dataset:
     files_by_reader = defaultdict(list)
-    for file in sorted(folder.rglob("*.[jJ][sS][oO][nN]")):
-        if file.name == manifest.NAME or any(part.startswith(".") for part in file.relative_to(folder).parts):
-            continue
+    for file in json_files:
         try:
             if reader := _json_reader(file):
                 files_by_reader[reader].append(file)

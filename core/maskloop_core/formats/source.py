@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 from PIL import ExifTags, Image
 
-from maskloop_core.dataset import Dataset, Instance, Sample
+from maskloop_core.dataset import Dataset, Instance, Sample, Split
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
 from maskloop_core.images import MAX_IMAGE_PIXELS
 from maskloop_core.mask import Mask
-from maskloop_core.names import UniqueNames, class_name, split_named_by
+from maskloop_core.names import UniqueNames, class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.rescaling import rescaled
@@ -48,6 +48,11 @@ class Source:
         return ImageFinder(
             [*homes, *usual], [*usual, *by_split, *([self.path] if self.path.is_dir() else [])]
         )
+
+    def split_by_folder(self, file: Path) -> Split | None:
+        """Read a split from the folders below the one that the user gave."""
+        folders = file.relative_to(self.path).parts[:-1]
+        return next(filter(None, map(split_of_folder, folders)), None)
 
     def each(self, items: Sequence[T]) -> Iterator[T]:
         for done, item in enumerate(items):

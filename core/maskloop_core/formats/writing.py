@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from maskloop_core.dataset import Dataset, Sample
+from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
 from maskloop_core.formats import coco, voc, yolo
@@ -44,6 +44,8 @@ def write_dataset(
             dataset = assign_splits(dataset, notes=notes, progress=progress)
         if not dataset.samples:
             raise MaskloopError(" ".join(["There is nothing to write.", *notes.sentences()]))
+        if all(sample.split is not Split.TRAIN for sample in dataset.samples):
+            notes.add("The source holds every image out of training; --resplit divides them anew", out.name)
         names = UniqueNames()
         samples = (
             replace(sample, name=portable_name(names.claim(sample.name))) for sample in dataset.samples

@@ -13,9 +13,9 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.source import MISSING_IMAGE, Source, describe, read_lines
-from maskloop_core.images import find_images, read_size_hw
+from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
 from maskloop_core.mask import Mask
-from maskloop_core.names import folded, reference_path, split_named_by
+from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
 from maskloop_core.progress import Progress
@@ -38,10 +38,23 @@ def load_settings(path: Path) -> dict[str, Any]:
     return settings if isinstance(settings, dict) else {}
 
 
+def find_description(folder: Path) -> Path | None:
+    """Return the folder's data.yaml under any name, or a classes.txt that has label files with it."""
+    for file in sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file)):
+        settings = load_settings(file)
+        if "names" in settings and any(map(split_named_by, settings)):
+            return file
+    if not (listing := folder / "classes.txt").is_file():
+        return None
+    beside = (path.with_suffix(".txt") for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
+    return listing if any(folder.glob("labels/**/*.txt")) or any(map(Path.is_file, beside)) else None
+
+
 def read(source: Source, description: Path) -> Dataset:
     """Read the dataset of a data.yaml, or of the classes.txt that labelling tools write instead."""
     root = description.absolute().parent
-    if description.name == "classes.txt":
+    is_for_training = description.name != "classes.txt"
+    if not is_for_training:
         classes = dict(enumerate(filter(None, read_lines(description))))
         splits = {path: _split_of(path.relative_to(root)) for path in find_images(root)}
     else:
@@ -55,15 +68,20 @@ def read(source: Source, description: Path) -> Dataset:
         for file in sorted(folder.glob("*.[tT][xX][tT]"))
         if file.name != "classes.txt" and not file.name.startswith(".")
     }
-    if label_files and not on_disk:
-        raise MaskloopError(f"{root} has no label files; YOLO keeps them in labels/, beside images/.")
+    expected = {folded(str(file)) for file in label_files.values()}
+    if expected and expected.isdisjoint(on_disk):
+        raise MaskloopError(
+            f"{root} has no label file for any image; YOLO keeps them in labels/, beside images/."
+        )
     labelled_folders = {file.parent for file in on_disk.values()}
-    for key in sorted(on_disk.keys() - {folded(str(file)) for file in label_files.values()}):
+    for key in sorted(on_disk.keys() - expected):
         source.notes.left_out("label file without a listed image", on_disk[key].name)
     for image in source.each(list(splits)):
         file = on_disk.get(folded(str(label_files[image])))
         folder = label_files[image].parent
-        if folder not in labelled_folders and (folder == image.parent or not folder.is_dir()):
+        # To a trainer, an image without a label file is background. To a labelling tool, it is still to do.
+        among_labelled = folder in labelled_folders or (folder != image.parent and folder.is_dir())
+        if not file and not (is_for_training and among_labelled):
             source.notes.left_out("not labelled", image.name)
             continue
         with source.one_image(label_files[image].name):
@@ -166,7 +184,7 @@ def _locate(entry: str, root: Path, as_written: bool = False) -> Path | None:
 
 
 def _split_of(relative: Path) -> Split | None:
-    return next(filter(None, map(split_named_by, relative.parts[:-1])), None)
+    return next(filter(None, map(split_of_folder, relative.parts[:-1])), None)
 
 
 def _label_file(image: Path) -> Path:

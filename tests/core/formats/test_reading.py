@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from maskloop_core.dataset import Instance, Provenance, Split
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats import merge_datasets, read_dataset
+from maskloop_core.formats import merge_datasets, read_dataset, write_dataset
 from maskloop_core.formats.voc_masks import PALETTE
 from maskloop_core.label_studio.rle import mask_to_rle
 from maskloop_core.mask import Mask
@@ -163,25 +163,31 @@ class TestYolo:
         for name, row in rows.items():
             save_scene(tmp_path / "images" / f"{name}.jpg")
             save(tmp_path / "labels" / f"{name}.txt", row)
-        save_scene(tmp_path / "images" / "soil.jpg")
+        save_scene(tmp_path / "images" / "todo.jpg")
         save(tmp_path / "labels" / "orphan.txt", YOLO_ROW)
         dataset, notes = read(save(tmp_path / "classes.txt", "leaf\n").parent)
         assert {sample.name: sample.instances for sample in dataset.samples} == {
             "box.jpg": (Instance("leaf", SQUARE, box_only=True),),
             "guess.jpg": (Instance("leaf", SQUARE, Provenance.MODEL, 0.5),),
-            "soil.jpg": (),
         }
-        for remark in ("orphan.txt", "id.txt: line 1: class 4", "pixels.txt: line 1: expected", "soil.jpg"):
+        for remark in (
+            "orphan.txt",
+            "id.txt: line 1: class 4",
+            "pixels.txt: line 1: expected",
+            "labelled (1): todo.jpg",
+        ):
             assert remark in notes
 
-    def test_images_without_any_labels_are_not_taken_for_background(self, tmp_path):
+    def test_a_missing_label_file_means_background_only_in_a_labelled_split(self, tmp_path):
         for split in ("train", "test"):
             save_scene(tmp_path / split / "images" / f"{split}.jpg")
+        save_scene(tmp_path / "train/images/soil.jpg")
         save(tmp_path / "train/labels/train.txt", YOLO_ROW)
         dataset, notes = read(
             save(tmp_path / "data.yaml", "train: train/images\ntest: test/images\nnames: [a]")
         )
-        assert (list(labels_of(dataset)), notes) == (["train.jpg"], "Left out, not labelled (1): test.jpg")
+        assert labels_of(dataset) == {"soil.jpg": [], "train.jpg": [("a", SQUARE)]}
+        assert "Left out, not labelled (1): test.jpg" in notes
 
 
 class TestVoc:
@@ -320,6 +326,27 @@ class TestLabelStudio:
         dataset, _ = read(save(tmp_path / "min" / "export.json", rows), images=tmp_path)
         assert labels_of(dataset) == {"a.jpg": [("y", SQUARE)]}
         assert not dataset.samples[0].partial
+
+
+def test_a_folder_called_test_is_no_test_split(tmp_path):
+    save_scene(tmp_path / "test" / "a.jpg")
+    file = save(tmp_path / "test" / "labels.json", coco("a.jpg"))
+    assert [read_dataset(path).samples[0].split for path in (file, file.parent, tmp_path)] == [
+        None,
+        None,
+        Split.TEST,
+    ]
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_a_conversion_inside_its_source_is_not_taken_for_the_source(tmp_path, format):
+    write_dataset(awkward_dataset(tmp_path / "other"), format, tmp_path / "set" / "converted")
+    assert len(read_dataset(tmp_path / "set").samples) == 3
+    save_scene(tmp_path / "set" / "a.jpg")
+    save(tmp_path / "set" / "a.json", {"shapes": [], "imagePath": "a.jpg"})
+    for name in ("classes.txt", "notes.txt"):
+        save(tmp_path / "set" / name, "leaf")
+    assert labels_of(read_dataset(tmp_path / "set")) == {"a.jpg": []}
 
 
 def test_merging_joins_classes_and_prefers_reviewed_labels(tmp_path):

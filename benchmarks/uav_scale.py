@@ -1,4 +1,4 @@
-"""How often the tiling tells a wider frame, to be cut, from the same view with more pixels, to be left whole."""
+"""How often the tiling tells a wider frame (to cut) from the same view with more pixels (to leave whole)."""
 
 import tempfile
 from collections.abc import Iterable, Sequence

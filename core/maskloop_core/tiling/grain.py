@@ -15,6 +15,8 @@ from maskloop_core.mask import Window
 GRAIN_PX = 256  # views are compared at this size, which leaves out sensor noise and JPEG artefacts
 _OCTAVES = 5
 _SAMPLED_TILES = 9
+_FLAT = 0.05  # grey levels; it keeps the logarithm of a blank image finite
+_LIGHTING_DISCOUNT = 0.7  # overall contrast says more about the day's light than about the scale
 
 
 def measure_grain(rgb: Pixels) -> np.ndarray:
@@ -27,9 +29,10 @@ def measure_grain(rgb: Pixels) -> np.ndarray:
     for _ in range(_OCTAVES):
         coarser = cv2.pyrDown(level)
         luma, red, blue = np.abs(level - cv2.pyrUp(coarser, dstsize=level.shape[1::-1])).mean(axis=(0, 1))
-        contrast += [luma, red + blue]
+        contrast.append([luma, red + blue])
         level = coarser
-    return np.log(np.array(contrast) + 0.05)
+    logs = np.log(np.array(contrast, float) + _FLAT)
+    return (logs - _LIGHTING_DISCOUNT * logs.mean(axis=0)).ravel()
 
 
 def likeness_of_tiles(rgb: Pixels, tiles: Sequence[Window], grain: Sequence[float]) -> float:

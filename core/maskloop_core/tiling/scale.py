@@ -28,7 +28,7 @@ _SEEN_PX = 24  # the least that a small object should measure in the model's inp
 _NEVER_CUT_PX = 1024  # labelled images up to this size hold no detail that tiles would bring out
 _SAME_SCALE = 1.4  # models tolerate objects this much smaller than those they learned from
 _CLOSE_UP_SHARE = 1 / 3  # of the frame's side, which a close-up's typical object spans
-_LIKENESS_AGAINST_CLOSE_UPS = 1.5  # people rarely cut close-ups out of frames, so that takes clear evidence
+_LIKENESS_AGAINST_CLOSE_UPS = 1.2  # people rarely cut close-ups out of frames, so that takes clear evidence
 _MOST_OCTAVES = 2
 _IMAGES_EXAMINED = 24
 

@@ -1,10 +1,12 @@
 <View>
-  <Labels name="label" toName="image">
-    <Label value="banana" background="#e6194b" hotkey="1"/>
-  </Labels>
-  <Choices name="completeness" toName="image" choice="multiple">
-    <Choice value="partly labelled" hotkey="0"/>
-  </Choices>
+  <View style="display: flex; justify-content: space-between; align-items: baseline">
+    <Labels name="label" toName="image">
+      <Label value="banana" background="#e6194b" hotkey="1"/>
+    </Labels>
+    <Choices name="completeness" toName="image" choice="multiple">
+      <Choice value="partly labelled" hotkey="0"/>
+    </Choices>
+  </View>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
   <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>

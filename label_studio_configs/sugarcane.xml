@@ -1,13 +1,15 @@
 <View>
-  <Labels name="label" toName="image">
-    <Label value="cane_segment" background="#e6194b" hotkey="1"/>
-    <Label value="cane_top" background="#4363d8" hotkey="2"/>
-    <Label value="cane_leaves" background="#f58231" hotkey="3"/>
-    <Label value="cane_root" background="#f032e6" hotkey="4"/>
-  </Labels>
-  <Choices name="completeness" toName="image" choice="multiple">
-    <Choice value="partly labelled" hotkey="0"/>
-  </Choices>
+  <View style="display: flex; justify-content: space-between; align-items: baseline">
+    <Labels name="label" toName="image">
+      <Label value="cane_segment" background="#e6194b" hotkey="1"/>
+      <Label value="cane_top" background="#4363d8" hotkey="2"/>
+      <Label value="cane_leaves" background="#f58231" hotkey="3"/>
+      <Label value="cane_root" background="#f032e6" hotkey="4"/>
+    </Labels>
+    <Choices name="completeness" toName="image" choice="multiple">
+      <Choice value="partly labelled" hotkey="0"/>
+    </Choices>
+  </View>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
   <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 
 from maskloop.studio.api import Studio
 from maskloop.studio.connect import connect, split_credentials
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey, Workspace
+from maskloop_core.label_studio.config import parse_config
+from maskloop_core.label_studio.results import instance_to_results
 
 MASKLOOP = [sys.executable, "-m", "maskloop"]
 
@@ -81,16 +84,7 @@ class Up:
         return Workspace(self.workspace).project(ProjectKey.of(self.studio.project(project_id)))
 
     def upload(self, project_id, *paths):
-        """Add images as the Import button does, and return their task ids."""
-        return [
-            self.studio.request(
-                "POST",
-                f"/api/projects/{project_id}/import",
-                params={"return_task_ids": True},
-                files={"file": (path.name, path.read_bytes())},
-            )["task_ids"][0]
-            for path in paths
-        ]
+        return upload(self.studio, project_id, *paths)
 
     @contextmanager
     def project(self, config=None, *, connected=False):
@@ -114,3 +108,35 @@ def start_up(workspace, *arguments, env=None, command=MASKLOOP):
         line = process.stdout.readline()
         assert line, "`maskloop up` ended before it was ready"
         yield Up(process, workspace, **json.loads(line))
+
+
+def upload(studio, project_id, *paths):
+    """Add images as the Import button does, and return their task ids."""
+    return [
+        studio.request(
+            "POST",
+            f"/api/projects/{project_id}/import",
+            params={"return_task_ids": True},
+            files={"file": (path.name, path.read_bytes())},
+        )["task_ids"][0]
+        for path in paths
+    ]
+
+
+def annotate(studio, task_id, sample, config=None, **fields):
+    """Submit a sample's true masks, as a simulated labeller."""
+    parsed = parse_config(config or label_config(["orange", "lime"]))
+    results = [
+        result
+        for number, instance in enumerate(sample.instances)
+        for result in instance_to_results(instance, parsed, sample.size_hw, region_id=f"drawn{number}")
+    ]
+    return studio.request("POST", f"/api/tasks/{task_id}/annotations/", json={"result": results} | fields)
+
+
+def predictions_by_task(studio, project_id, task_ids):
+    return {task["id"]: task["predictions"] for task in studio.tasks(project_id, task_ids)}
+
+
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True)

@@ -1,5 +1,6 @@
 """The `maskloop` command. Each command imports its machinery when it runs, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
@@ -19,6 +20,8 @@ for commands in (services, inspection, autolabel, datasets, segmenters):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names may not fit a pipe's code page
     try:
         app()
     except (MaskloopError, OSError) as error:

@@ -65,7 +65,8 @@ def up(
         xml = label_config(split_classes(labels), shape)
     settings = load_settings(workspace=workspace, detector=detector)
     log_to_stderr()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's `&` would have the first one ignored
+        signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with progress_on_stderr() as progress:
             running = stack.enter_context(start_everything(settings, images, xml, order, progress))
@@ -118,13 +119,14 @@ def connect(
     backend_url: Annotated[
         str, typer.Option(help="Where Label Studio reaches the backend.")
     ] = "http://127.0.0.1:9090",
+    status_url: Annotated[str | None, typer.Option(help="Where browsers reach it, if that differs.")] = None,
     order: OrderOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Connect a running backend to a project, and list each setting that changes."""
     from maskloop.launch.reaching import connect_existing, service_settings
 
-    changes = connect_existing(service_settings(workspace), project, backend_url, order)
+    changes = connect_existing(service_settings(workspace), project, backend_url, order, status_url)
     print("\n".join(changes) or "Already connected; nothing changed.")
 
 

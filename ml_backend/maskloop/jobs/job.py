@@ -17,7 +17,7 @@ class Kind(StrEnum):
     SYNC = "sync"  # compare Label Studio with the workspace, and queue what follows
     PREPARE = "prepare"  # encode and pre-label a task that comes next
     TRAIN = "train"  # a quick round
-    BACKLOG = "backlog"  # pre-label a task that was asked for, or that holds an earlier round's prediction
+    BACKLOG = "backlog"  # pre-label tasks that were asked for, or that hold an earlier round's prediction
     RANK = "rank"  # choose the next tasks of the informative order
     ZOOM = "zoom"  # encode the tiles of a large image that comes next
     POLISH = "polish"  # a thorough round and decoder tuning, given up when a quick round is due
@@ -38,7 +38,7 @@ class Job(BaseModel):
 
     kind: Kind
     project: ProjectKey | None = None
-    task_id: int = 0
+    task_ids: tuple[int, ...] = ()
     version: str = ""  # of the pre-labels, so that preparing a task again after a round is another job
     rank: int | None = None  # the task's place in the informative order
     arguments: tuple[str, ...] = ()

@@ -2,11 +2,10 @@
 
 import logging
 from http import HTTPStatus
-from itertools import islice
 
 from maskloop.jobs import rounds
 from maskloop.jobs.job import Job, Kind
-from maskloop.jobs.preparing import queue_upcoming, shows_prelabels
+from maskloop.jobs.preparing import queue_backlog, queue_upcoming, shows_prelabels
 from maskloop.prelabelling import NO_MODEL_VERSION, model_version
 from maskloop.resources import Resources
 from maskloop.status.notes import LabelSummary
@@ -19,7 +18,7 @@ from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_BACKLOG_JOBS = 256  # enough to keep a few workers busy until the next periodic sync
+_BACKLOG_TASKS = 1000  # enough to keep a few workers busy until the next periodic sync
 
 
 def sync(resources: Resources, job: Job, progress: Progress) -> None:
@@ -45,11 +44,9 @@ def sync(resources: Resources, job: Job, progress: Progress) -> None:
         upcoming, _ = resources.studio.find_tasks(project["id"], *UNTOUCHED, fields="id", limit=ahead)
         queue_upcoming(resources, folder.key, [task["id"] for task in upcoming], ranked=False)
     if version != NO_MODEL_VERSION and shows_prelabels(project):
-        requested = [int(path.name) for path in islice(folder.requested.glob("[0-9]*"), _BACKLOG_JOBS)]
-        for task_id in requested or outdated_task_ids(
-            resources.studio, project["id"], version, _BACKLOG_JOBS
-        ):
-            resources.queue.put(Job(kind=Kind.BACKLOG, project=folder.key, task_id=task_id))
+        requested = sorted(int(path.name) for path in folder.requested.glob("[0-9]*"))[:_BACKLOG_TASKS]
+        backlog = requested or outdated_task_ids(resources.studio, project["id"], version, _BACKLOG_TASKS)
+        queue_backlog(resources, folder.key, backlog)
     LabelSummary.of(project["title"], config.classes, tasks).save(LabelSummary.path(folder))
 
 

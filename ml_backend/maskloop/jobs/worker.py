@@ -28,7 +28,7 @@ _WORK: dict[Kind, tuple[str, Callable[[Resources, Job, Progress], None]]] = {
     Kind.SYNC: ("Syncing with Label Studio", sync.sync),
     Kind.PREPARE: ("Preparing the next images", preparing.prepare),
     Kind.TRAIN: ("Training", rounds.train),
-    Kind.BACKLOG: ("Pre-labelling", preparing.work_off_backlog),
+    Kind.BACKLOG: ("Pre-labelling", preparing.prepare),
     Kind.ZOOM: ("Encoding tiles", preparing.encode_tiles),
     Kind.RANK: ("Choosing the next images", ordering.rank_candidates),
     Kind.POLISH: ("Refining the models", rounds.train),
@@ -113,5 +113,7 @@ class Worker:
 
 def _yield_to_clicks() -> None:
     """Take the lowest priority. On Linux it belongs to a thread, so this comes before any is started."""
-    lowest = psutil.IDLE_PRIORITY_CLASS if sys.platform == "win32" else 19
-    psutil.Process().nice(lowest)
+    if sys.platform == "win32":
+        psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS)
+    else:
+        os.nice(19)

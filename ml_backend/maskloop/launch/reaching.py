@@ -77,7 +77,11 @@ def chosen_project_id(resources: Resources, given: int | None) -> int:
 
 
 def connect_existing(
-    settings: Settings, project_id: int | None, backend_url: str, order: str | None
+    settings: Settings,
+    project_id: int | None,
+    backend_url: str,
+    order: str | None = None,
+    status_url: str | None = None,
 ) -> list[str]:
     """Connect a project of the configured Label Studio, remember it, and return what was changed."""
     resources = Resources(settings)
@@ -85,7 +89,12 @@ def connect_existing(
     parse_config(studio.project(project_id)["label_config"]).require_output()
     url, credentials = split_credentials(backend_url)
     changes = connect(
-        studio, project_id, url, credentials or settings.credentials, status_url=url, order=order
+        studio,
+        project_id,
+        url,
+        credentials or settings.credentials,
+        status_url=status_url or url,
+        order=order,
     )
     earlier = resources.workspace.connection()
     assert settings.label_studio_api_key

@@ -147,7 +147,7 @@ class Backend:
                     (folder.requested / str(task.id)).touch()
             self.hints.add(Job(kind=Kind.SYNC, project=project))
         elif not answers[0]:  # somebody has just opened this task, and is about to click
-            self.hints.add(Job(kind=Kind.PREPARE, project=project, task_id=tasks[0].id))
+            self.hints.add(Job(kind=Kind.PREPARE, project=project, task_ids=(tasks[0].id,)))
         return answers
 
 

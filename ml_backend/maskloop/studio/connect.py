@@ -1,5 +1,6 @@
 """Pointing a Label Studio project at this backend. Safe to repeat: only what differs is changed."""
 
+from html import escape
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -67,8 +68,9 @@ def connect(
     if order:
         wanted["sampling"] = _SAMPLING[order]
     current = project["expert_instruction"] or ""
-    if not current.strip() or current.startswith(INSTRUCTIONS_HEADING):  # a person's own text stays
-        wanted |= {"expert_instruction": instructions(status_url).strip(), "show_instruction": True}
+    has_stale_link = current.startswith(INSTRUCTIONS_HEADING) and f'"{escape(status_url)}"' not in current
+    if has_stale_link or not current.strip():  # a person's own text stays
+        wanted |= {"expert_instruction": instructions(status_url), "show_instruction": True}
     if differing := {name: value for name, value in wanted.items() if project[name] != value}:
         studio.request("PATCH", f"/api/projects/{project_id}/", json=differing)
     for name, value in differing.items():

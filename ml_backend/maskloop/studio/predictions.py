@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from maskloop.studio.api import Json, Studio, where
+from maskloop.studio.api import Json, Studio, StudioError, where
 from maskloop.studio.connect import is_ours
 from maskloop_core.dataset import Instance
 from maskloop_core.label_studio.config import LabelConfig
@@ -59,12 +59,25 @@ def has_only(task: Json, version: str, score: float | None = None) -> bool:
     )
 
 
-def store_prediction(studio: Studio, task: Json, prediction: Json) -> None:
-    """Make `prediction` our only word on the task. Other models' predictions stay."""
-    ours = _our_predictions(task)
-    if not ours:
-        studio.request("POST", "/api/predictions/", json=prediction | {"task": task["id"]})
-        return
+def store_predictions(studio: Studio, project_id: int, predictions: Mapping[int, Json]) -> None:
+    """Make each prediction our only word on its task, if nobody has begun that. Other models' stay."""
+    new = []
+    for task in filter(is_open_to_prelabels, studio.tasks(project_id, list(predictions))):
+        if ours := _our_predictions(task):
+            _rewrite(studio, ours, predictions[task["id"]])
+        else:
+            new.append(predictions[task["id"]] | {"task": task["id"]})
+    if new:
+        created = studio.request("POST", f"/api/projects/{project_id}/import/predictions", json=new)[
+            "created"
+        ]
+        if created < len(new):
+            raise StudioError(
+                f"Label Studio dropped {len(new) - created} pre-labels as invalid; see its log."
+            )
+
+
+def _rewrite(studio: Studio, ours: list[Json], prediction: Json) -> None:
     latest_visit = max(datetime.fromisoformat(each["created_at"]) for each in ours) - _SAME_VISIT
     for each in ours:
         if datetime.fromisoformat(each["created_at"]) >= latest_visit:

@@ -21,15 +21,17 @@ def split_classes(text: str) -> list[str]:
 
 def label_config(classes: Sequence[str], shape: str = "polygon") -> str:
     """Return a config with one class list, smart point and box tools, and the "partly labelled" box."""
-    labels = "\n".join(f"    {_label_tag(name, index)}" for index, name in enumerate(classes))
+    labels = "\n".join(f"      {_label_tag(name, index)}" for index, name in enumerate(classes))
     return f"""\
 <View>
-  <Labels name="label" toName="image">
+  <View style="display: flex; justify-content: space-between; align-items: baseline">
+    <Labels name="label" toName="image">
 {labels}
-  </Labels>
-  <Choices name="completeness" toName="image" choice="multiple">
-    <Choice value="partly labelled" hotkey="0"/>
-  </Choices>
+    </Labels>
+    <Choices name="completeness" toName="image" choice="multiple">
+      <Choice value="partly labelled" hotkey="0"/>
+    </Choices>
+  </View>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
   <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>
@@ -42,22 +44,22 @@ def add_classes(config: str, classes: Sequence[str]) -> str:
     """Append the classes that a config lacks to its first class list. The rest stays as it was written."""
     known = parse_config(config).classes
     new = [name for name in classes if name not in known]
-    tags = "".join(f"  {_label_tag(name, index)}\n  " for index, name in enumerate(new, len(known)))
+    tags = "".join(f"  {_label_tag(name, index)}\n    " for index, name in enumerate(new, len(known)))
     return re.sub(r"</\w*Labels>", lambda end: tags + end[0], config, count=1)
 
 
 def instructions(status_url: str) -> str:
     return f"""\
 {INSTRUCTIONS_HEADING}
-<ol>
-<li>Switch on <b>Auto-Annotation</b>, below the image. Your browser remembers it.</li>
-<li>Press a class's digit, then <b>K</b> and click an object, or <b>R</b> and drag a box around it.</li>
-<li>Click again to add a part; <b>Alt</b>+click removes one. Inside a box or a finished region,
-also hold <b>Ctrl</b> (<b>Cmd</b> on a Mac).</li>
-<li><b>Accept</b> with the tick in the bottom bar before you change class or Submit.
-A mask that is not accepted is lost.</li>
-<li>Label every object, or tick <b>partly labelled</b>. Then <b>Submit</b>.</li>
-</ol>
+<p><b>1.</b> Switch on <b>Auto-Annotation</b>, below the image. Your browser remembers it.</p>
+<p><b>2.</b> Click a class, above the image (after that, its digit works too).
+Then press <b>K</b> and click objects, or <b>R</b> and drag boxes.</p>
+<p><b>3.</b> Click again to add a part; <b>Alt</b>+click removes one. Inside a box or a finished region,
+also hold <b>Ctrl</b> (<b>Cmd</b> on a Mac).</p>
+<p><b>4. Accept</b> with the tick in the bottom bar before you change class, click an object that
+touches the last, or Submit. A mask that is not accepted is lost.</p>
+<p><b>5.</b> Label every object, or tick <b>partly labelled</b>. Then <b>Submit</b>.</p>
+<br>
 <p>Soon images open pre-labelled. Click a wrong region and press <b>Backspace</b>; add what is missing.</p>
 <p><a href="{escape(status_url)}" target="_blank">See progress and download your dataset here.</a>
 Label Studio's own COCO and YOLO exports leave these masks out.</p>

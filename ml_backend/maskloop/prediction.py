@@ -4,20 +4,21 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 import cv2
 import numpy as np
-from maskloop_core.formats.names import UniqueNames
+import orjson
 from PIL import Image
 
-from maskloop_core.dataset import Dataset, Instance, Sample
+from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.files import staged
 from maskloop_core.images import Pixels, find_images, read_rgb, read_size_hw
+from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes
 from maskloop_core.overlays import draw_overlay
 from maskloop_core.progress import Progress, silent
@@ -49,6 +50,17 @@ def find_sources(paths: Iterable[Path], skipped: Path) -> dict[Path, str]:
     if len(set(found.values())) < len(found):
         return {file: file.as_posix() for file in found}
     return found
+
+
+def refuse_to_replace_labels(path: Path) -> None:
+    """Earlier predictions may be overwritten, but a dataset's own file often has the same name."""
+    if not path.exists():
+        return
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        annotations = orjson.loads(path.read_bytes())["annotations"]
+        if all(annotation.get("provenance") == Provenance.MODEL for annotation in annotations):
+            return
+    raise MaskloopError(f"{path} holds more than a model's predictions; choose another --out.")
 
 
 def predict_sources(

@@ -12,12 +12,12 @@ import torch.distributed
 import torch.multiprocessing
 
 from maskloop_core.errors import MaskloopError
-from maskloop_training.trainer import Job, Report, Trainer
+from maskloop_training.trainer import Job, Trainer, Update
 
 _PATIENCE = timedelta(hours=2)  # the others wait while the first process validates
 
 
-def run_job(job: Job, report: Callable[[Report], None]) -> None:
+def run_job(job: Job, report: Callable[[Update], None]) -> None:
     if len(job.devices) == 1:
         _train(job, 0, report)
         return
@@ -56,7 +56,7 @@ def _join(rank: int, job: Job, rendezvous: str, messages: SimpleQueue) -> None:
     torch.distributed.destroy_process_group()
 
 
-def _train(job: Job, rank: int, report: Callable[[Report], None]) -> None:
+def _train(job: Job, rank: int, report: Callable[[Update], None]) -> None:
     try:
         Trainer(job, rank).run(report)
     except torch.OutOfMemoryError:

@@ -40,6 +40,7 @@ class Recipe:
     epochs: int
     phases: tuple[Phase, ...]
     augmentation: Augmentation
+    objective: type[Objective]
     optimiser: Literal["sgd", "adamw", "muon"]
     rate: float
     final_rate: float  # reached along a cosine
@@ -56,6 +57,11 @@ class Situation:
 
     pieces: int  # images or tiles in an epoch
     on_gpu: bool
+    fine_tuning: bool
+
+    def rate_for(self, fresh_rate: float) -> float:
+        """A rate that suits random weights would wipe out what a trained run knows."""
+        return fresh_rate / 5 if self.fine_tuning else fresh_rate
 
     def epochs_for(self, cpu_views: int) -> int:
         """Show the network about `cpu_views` images on a CPU, and ten times as many on a GPU."""
@@ -82,7 +88,6 @@ class Objective(Protocol):
 class Method:
     paper_recipe: Recipe
     default_recipe: Callable[[Situation], Recipe]
-    objective: type[Objective]
     load_pretrained: Callable[[nn.Module], None] | None = None
 
 

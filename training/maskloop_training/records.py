@@ -25,6 +25,7 @@ def write_record(
     recipe: Recipe,
     training: Sequence[Sample],
     validation: Sequence[Sample],
+    parent: Path | None,
 ) -> None:
     record = {
         "version": 1,
@@ -32,13 +33,17 @@ def write_record(
         "recipe": asdict(recipe),
         "training_images": {sample.name: content_digest(sample.path) for sample in training},
         "validation_images": {sample.name: content_digest(sample.path) for sample in validation},
+        "parents_training_images": sorted(digests_trained_on(parent)) if parent else [],
     }
     write_atomically(folder / RECORD_FILE, json.dumps(record, indent=2, default=str).encode())
 
 
 def digests_trained_on(folder: Path) -> set[str]:
     path = folder / RECORD_FILE
-    return set(json.loads(path.read_bytes())["training_images"].values()) if path.is_file() else set()
+    if not path.is_file():
+        return set()
+    record = json.loads(path.read_bytes())
+    return {*record["training_images"].values(), *record.get("parents_training_images", ())}
 
 
 def write_samples(folder: Path, pieces: Sequence[Piece]) -> None:

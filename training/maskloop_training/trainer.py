@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.files import staged
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import Card
+from maskloop_training.checkpoint import Checkpoint, Row
 from maskloop_training.data.batches import Batch, Step, Views, lay_out_steps, share_of
 from maskloop_training.devices import fast_dtype, loading_workers, views_at_once
 from maskloop_training.evaluation import compare, headline_scores
@@ -29,8 +29,6 @@ CHECKPOINT_EVERY_S = 30
 VALIDATIONS = 10
 _MAX_GRADIENT_NORM = 10.0
 _SETTLING_VIEWS, _FINAL_SETTLING_VIEWS = 16, 128
-
-Row = dict[str, float]  # one epoch of the history
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,25 +43,7 @@ class Job:
     checkpoint: Path
 
 
-@dataclass(slots=True)
-class Checkpoint:
-    fingerprint: str  # of the settings and the data
-    weights: dict[str, Tensor]
-    step: int = 0
-    losses: list[float] = field(default_factory=list)  # of the epoch under way
-    history: list[Row] = field(default_factory=list)
-    optimisers: list[dict[str, Any]] = field(default_factory=list)
-
-    @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
-        return cls(**torch.load(path, map_location="cpu", weights_only=True))
-
-    def save(self, path: Path) -> None:
-        with staged(path) as aside:
-            torch.save({name: getattr(self, name) for name in self.__slots__}, aside)
-
-
-class Report(NamedTuple):
+class Update(NamedTuple):
     step: int
     steps: int
     history: list[Row] | None  # given after some epochs, with their validation scores
@@ -85,7 +65,7 @@ class Trainer:
         for optimiser, saved in zip(self.optimisers, self.state.optimisers, strict=False):
             optimiser.load_state_dict(saved)
 
-    def run(self, report: Callable[[Report], None]) -> None:
+    def run(self, report: Callable[[Update], None]) -> None:
         steps = list(lay_out_steps(self.job.recipe, len(self.job.views.pieces)))
         remaining, saved_at = steps[self.state.step :], time.monotonic()
         batches = self._batches(remaining)
@@ -99,7 +79,7 @@ class Trainer:
                         if self.state.step == len(steps) or time.monotonic() - saved_at > CHECKPOINT_EVERY_S:
                             self._save()
                             saved_at = time.monotonic()
-                        report(Report(self.state.step, len(steps), history))
+                        report(Update(self.state.step, len(steps), history))
 
     def _chunks(self, step: Step) -> list[range]:
         at_once = views_at_once(self.device, self.job.views.size_hw)

@@ -2,22 +2,17 @@
 
 import hashlib
 import shutil
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from datetime import timedelta
 from pathlib import Path
 
 import filelock
 import torch
-from torch import Tensor
 
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.images import read_rgb
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
-from maskloop_core.tables import write_table
 from maskloop_core.tiling import Tiling
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.catalog import FULL, find_architecture
@@ -25,15 +20,17 @@ from maskloop_models.segmenters.framing import SIZE_STEP
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import CARD_FILE, Card, Run
 from maskloop_training import plots
+from maskloop_training.checkpoint import Checkpoint, inherited_weights
 from maskloop_training.data.batches import Views
 from maskloop_training.data.pieces import prepare_pieces, typical_hw
 from maskloop_training.data.selection import training_and_validation
 from maskloop_training.devices import parse_devices
 from maskloop_training.distributed import run_job
 from maskloop_training.evaluation import best_min_score, compare
+from maskloop_training.monitor import Monitor
 from maskloop_training.recipe import Recipe, Situation, method_of
 from maskloop_training.records import write_record, write_samples
-from maskloop_training.trainer import Checkpoint, Job, Report
+from maskloop_training.trainer import Job
 
 CPU_IMGSZ = 320
 SMALLEST_IMGSZ, LARGEST_IMGSZ = 64, 2048
@@ -81,14 +78,16 @@ def train(
         with filelock.FileLock(work / "lock", blocking=False):
             job = _job(training, validation, card, settings, devices, work, progress)
             _start_or_resume(job, settings, parent, say)
-            write_record(folder, asdict(settings), job.recipe, training.samples, validation)
+            write_record(
+                folder, asdict(settings), job.recipe, training.samples, validation, settings.start_from
+            )
             write_samples(folder, job.views.pieces)
             plots.plot_training_views(job.views, folder / "training-views.jpg")
             say(
                 f"{card.model}: {len(training.samples)} training and {len(validation)} validation images, "
                 f"{job.recipe.epochs} epochs at {card.imgsz} px on {', '.join(map(str, devices))}"
             )
-            run_job(job, _reporter(folder, job.recipe.epochs, progress, say))
+            run_job(job, Monitor(folder, job.recipe.epochs, progress, say))
             run = _finish(job, folder, validation or training.samples)
     except filelock.Timeout:
         raise MaskloopError(f"Another training is running in {folder}; choose another --out.") from None
@@ -124,18 +123,13 @@ def _job(
     work: Path,
     progress: Progress,
 ) -> Job:
-    for sample in validation:
-        read_rgb(
-            sample.path, at_least_px=card.imgsz
-        )  # a damaged image must not wait for the first validation
     pieces = prepare_pieces(training.samples, card, work / "pieces.bin", progress)
     method = method_of(card.model)
-    situation = Situation(len(pieces), on_gpu=devices[0].type == "cuda")
-    recipe = _adjusted(
-        method.paper_recipe if settings.paper_recipe else method.default_recipe(situation), settings
-    )
+    situation = Situation(len(pieces), devices[0].type == "cuda", fine_tuning=bool(settings.start_from))
+    recipe = method.paper_recipe if settings.paper_recipe else method.default_recipe(situation)
+    recipe = _adjusted(recipe, settings)
     views = Views(
-        pieces, card.classes, typical_hw(pieces), recipe.augmentation, method.objective, settings.seed
+        pieces, card.classes, typical_hw(pieces), recipe.augmentation, recipe.objective, settings.seed
     )
     return Job(card, recipe, views, validation, devices, work / "checkpoint.pt")
 
@@ -160,53 +154,10 @@ def _start_or_resume(job: Job, settings: Settings, parent: Run | None, say: Call
     torch.manual_seed(settings.seed)
     network = job.card.build_network()
     if parent:
-        network.load_state_dict(_inherited(parent, job.card, network.state_dict()))
+        network.load_state_dict(inherited_weights(parent, job.card, network.state_dict()))
     elif settings.pretrained and (load_pretrained := method_of(job.card.model).load_pretrained):
         load_pretrained(network)
     Checkpoint(fingerprint, network.state_dict()).save(job.checkpoint)
-
-
-def _inherited(parent: Run, card: Card, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Take the parent's weights. In the layers with a row for each class, rows follow the classes' names."""
-    old = parent.load_network().state_dict()
-    wider = replace(card, classes=(*card.classes, "")).build_network().state_dict()
-    background = [None] if card.semantic else []
-    old_rows, new_rows = [*background, *parent.card.classes], [*background, *card.classes]
-    weights = {}
-    for name, tensor in fresh.items():
-        per_class = wider[name].shape[:1] != tensor.shape[:1] and len(tensor) == len(new_rows)
-        if per_class and old[name].shape[1:] == tensor.shape[1:] and len(old[name]) == len(old_rows):
-            known = dict(zip(old_rows, old[name], strict=True))
-            weights[name] = torch.stack(
-                [known.get(label, row) for label, row in zip(new_rows, tensor, strict=True)]
-            )
-        else:
-            weights[name] = old[name] if old[name].shape == tensor.shape else tensor
-    return weights
-
-
-def _reporter(
-    folder: Path, epochs: int, progress: Progress, say: Callable[[str], None]
-) -> Callable[[Report], None]:
-    first: list[tuple[float, int]] = []
-
-    def report(event: Report) -> None:
-        progress("Training", event.step, event.steps)
-        if not first:
-            first.append((time.monotonic(), event.step))
-        if event.history is None:
-            return
-        columns = list(event.history[-1])
-        write_table(folder / "history.csv", columns, ([row.get(c) for c in columns] for row in event.history))
-        plots.plot_history(event.history, folder / "curves.png")
-        figures = ", ".join(
-            f"{name} {value:.3f}" for name, value in event.history[-1].items() if name != "epoch"
-        )
-        started, first_step = first[0]
-        left_s = (time.monotonic() - started) / max(1, event.step - first_step) * (event.steps - event.step)
-        say(f"Epoch {len(event.history)}/{epochs}: {figures}; {timedelta(seconds=round(left_s))} left")
-
-    return report
 
 
 def _finish(job: Job, folder: Path, shown: tuple[Sample, ...]) -> Run:

@@ -29,9 +29,10 @@ def default_recipe(situation: Situation) -> Recipe:
         augmentation=Augmentation(
             mosaic=0.5, zoom=1.3, quarter_turns=True, hue=0.015, saturation=0.3, brightness=0.3
         ),
+        objective=YoloObjective,
         optimiser="muon",
-        rate=5e-3,
-        final_rate=5e-5,
+        rate=situation.rate_for(1.5e-2),
+        final_rate=1e-4,
         weight_decay=0.05,
         warmup_share=0.03,
     )

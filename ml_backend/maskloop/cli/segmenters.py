@@ -144,12 +144,13 @@ def predict(
     bands: BandsOption = None,
 ) -> None:
     """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
-    from maskloop.prediction import find_sources, predict_sources
+    from maskloop.prediction import find_sources, predict_sources, refuse_to_replace_labels
     from maskloop_core.formats import write_coco_file
     from maskloop_core.notes import collected_or_logged
     from maskloop_models import load
 
     sources = find_sources(images, skipped=out / "overlays")
+    refuse_to_replace_labels(out / "instances.json")
     borders = _read_plots(plots)
     predictor = load(run, runtime)
     if min_score:

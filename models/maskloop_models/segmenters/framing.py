@@ -10,6 +10,7 @@ from maskloop_core.images import Pixels, read_rgb
 from maskloop_core.mask import Window
 
 SIZE_STEP = 32  # the networks' coarsest stride
+SMALLEST_SIDE = 3 * SIZE_STEP  # MSCA's unpadded 3x3 convolution may act at that stride
 PADDING_GREY = 114
 
 
@@ -20,7 +21,7 @@ def fitted_hw(size_hw: tuple[int, int], imgsz: int) -> tuple[int, int]:
 
 
 def padded_hw(size_hw: tuple[int, int]) -> tuple[int, int]:
-    height, width = (side + -side % SIZE_STEP for side in size_hw)
+    height, width = (max(SMALLEST_SIDE, side + -side % SIZE_STEP) for side in size_hw)
     return height, width
 
 

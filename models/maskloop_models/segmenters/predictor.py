@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from maskloop_core.dataset import Instance
+from maskloop_core.errors import MaskloopError
 from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.mask import Window
 from maskloop_core.tiling import predict_tiled
@@ -29,7 +30,7 @@ class Predictor:
         By default, instances are kept from the score that did best on the run's validation images.
         """
         source = image if isinstance(image, np.ndarray) else Path(image)
-        size_hw = read_size_hw(source) if isinstance(source, Path) else (source.shape[0], source.shape[1])
+        size_hw = read_size_hw(source) if isinstance(source, Path) else _size_of_array(source)
         card = self.card
         decode = decode_regions if card.semantic else decode_detections
         threshold = card.min_score if min_score is None else min_score
@@ -41,3 +42,9 @@ class Predictor:
             )
 
         return tuple(predict_tiled(card.tiling.windows(size_hw, source), predict_window))
+
+
+def _size_of_array(pixels: Pixels) -> tuple[int, int]:
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise MaskloopError(f"The image is {pixels.dtype} {pixels.shape}; give uint8 RGB shaped (H, W, 3).")
+    return pixels.shape[0], pixels.shape[1]

@@ -9,6 +9,7 @@ PAPER_RECIPE = Recipe(
     epochs=200,
     phases=(Phase(1.0, batch=120),),
     augmentation=replace(STOCK_AUGMENTATION, degrees=10, mixup=0.1),
+    objective=YoloObjective,
     optimiser="sgd",
     rate=1e-3,
     final_rate=1e-5,
@@ -18,4 +19,4 @@ PAPER_RECIPE = Recipe(
     warmup_momentum=0.8,
 )
 
-METHOD = Method(PAPER_RECIPE, default_recipe, YoloObjective)
+METHOD = Method(PAPER_RECIPE, default_recipe)

@@ -31,7 +31,6 @@ class Piece:
 def prepare_pieces(
     samples: Sequence[Sample], card: Card, file: Path, progress: Progress
 ) -> tuple[Piece, ...]:
-    """Decode every image, so that a damaged one stops the training before it starts."""
     pieces = []
     with file.open("wb") as stream:
         for done, sample in enumerate(samples):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
+from maskloop_core.images import read_rgb
 from maskloop_core.label_map import MAX_CLASSES
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
@@ -20,6 +21,9 @@ def training_and_validation(
     if len(dataset.classes) > MAX_CLASSES:
         raise MaskloopError(f"The data has {len(dataset.classes)} classes; the limit is {MAX_CLASSES}.")
     complete = fully_outlined(dataset, notes)
+    for done, sample in enumerate(complete):
+        progress("Checking images", done, len(complete))
+        read_rgb(sample.path, at_least_px=1)  # raises if the file is damaged
     reviewed = sum(not has_model_labels(sample) and sample.split is not Split.TEST for sample in complete)
     ratios = _RATIOS if reviewed >= FEWEST_TO_HOLD_OUT else (1, 0, 0)
     samples = assign_splits(

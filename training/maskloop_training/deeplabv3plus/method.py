@@ -5,7 +5,7 @@ from torch import nn
 
 from maskloop_core.errors import MaskloopError
 from maskloop_models.segmenters.deeplabv3plus.network import BACKBONE
-from maskloop_training.deeplabv3plus.objective import PixelObjective
+from maskloop_training.deeplabv3plus.objective import CrossEntropy, CrossEntropyAndDice
 from maskloop_training.recipe import Augmentation, Method, Phase, Recipe, Situation
 
 PAPER_RECIPE = Recipe(
@@ -13,6 +13,7 @@ PAPER_RECIPE = Recipe(
     phases=(Phase(50 / 200, batch=8, frozen_backbone=True), Phase(150 / 200, batch=4)),
     # The paper augments before it splits, which leaks; here each view is augmented as it is drawn.
     augmentation=Augmentation(quarter_turns=True, brightness=0.3, noise=8),
+    objective=CrossEntropy,
     optimiser="sgd",
     rate=0.007,
     final_rate=7e-5,
@@ -25,8 +26,9 @@ def default_recipe(situation: Situation) -> Recipe:
         epochs=situation.epochs_for(cpu_views=2500),
         phases=(Phase(1.0, batch=8 if situation.on_gpu else 4),),
         augmentation=Augmentation(zoom=1.3, quarter_turns=True, hue=0.01, saturation=0.2, brightness=0.2),
+        objective=CrossEntropyAndDice,
         optimiser="adamw",
-        rate=2e-3,
+        rate=situation.rate_for(2e-3),
         final_rate=2e-5,
         weight_decay=0.01,
         warmup_share=0.03,
@@ -46,4 +48,4 @@ def load_imagenet_backbone(network: nn.Module) -> None:
     backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
 
 
-METHOD = Method(PAPER_RECIPE, default_recipe, PixelObjective, load_imagenet_backbone)
+METHOD = Method(PAPER_RECIPE, default_recipe, load_imagenet_backbone)

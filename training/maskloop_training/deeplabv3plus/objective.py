@@ -1,4 +1,4 @@
-"""Cross-entropy over the pixels."""
+"""Losses over a map with one class for each pixel."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from maskloop_core.label_map import label_map
 from maskloop_core.mask import Window
 
 
-class PixelObjective:
+class CrossEntropy:
     sums_over_batch = False
 
     def __init__(self, network: nn.Module) -> None:
@@ -27,3 +27,13 @@ class PixelObjective:
 
     def __call__(self, outputs: Tensor, targets: dict[str, Tensor]) -> Tensor:
         return functional.cross_entropy(outputs.float(), targets["classes"].long())
+
+
+class CrossEntropyAndDice(CrossEntropy):
+    """Dice weighs every class alike, so that one with few pixels, such as a lesion, is learned early."""
+
+    def __call__(self, outputs: Tensor, targets: dict[str, Tensor]) -> Tensor:
+        predicted = outputs.float().softmax(dim=1)
+        true = torch.zeros_like(predicted).scatter_(1, targets["classes"].long().unsqueeze(1), 1)
+        shared, total = (predicted * true).sum(dim=(0, 2, 3)), (predicted + true).sum(dim=(0, 2, 3))
+        return super().__call__(outputs, targets) + (1 - (2 * shared + 1) / (total + 1)).mean()

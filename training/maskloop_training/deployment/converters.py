@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from maskloop_core.images import Pixels
-from maskloop_models.segmenters.framing import SIZE_STEP, as_input
+from maskloop_models.segmenters.framing import SMALLEST_SIDE, as_input
 from maskloop_models.segmenters.run import CARD_FILE, Run
 
 OPSET = 17
@@ -45,7 +45,7 @@ def write_onnx(run: Run, path: Path, *, half: bool) -> None:
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             _InHalfPrecision(network).eval() if half else network,
-            (torch.zeros(1, 3, 2 * SIZE_STEP, 3 * SIZE_STEP),),
+            (torch.zeros(1, 3, SMALLEST_SIDE, 2 * SMALLEST_SIDE),),
             path,
             input_names=["images"],
             output_names=list(axes)[1:],
@@ -85,4 +85,4 @@ def write_openvino_int8(onnx_path: Path, path: Path, calibration: Sequence[Pixel
 def write_tensorrt(onnx_path: Path, path: Path, imgsz: int) -> None:
     from maskloop_models.runtimes.tensorrt_engine import build_engine
 
-    path.write_bytes(build_engine(onnx_path, SIZE_STEP, imgsz))
+    path.write_bytes(build_engine(onnx_path, SMALLEST_SIDE, max(SMALLEST_SIDE, imgsz)))

@@ -10,7 +10,7 @@ from maskloop_core.images import Pixels
 from maskloop_core.label_map import instance_map
 from maskloop_core.tiling import Tiling
 from maskloop_models.runtimes import Runtime
-from maskloop_models.segmenters.framing import SIZE_STEP, as_input
+from maskloop_models.segmenters.framing import as_input
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import Card
 
@@ -21,7 +21,7 @@ def output_error(reference: Runtime, other: Runtime, image: Pixels) -> float:
     """Return the largest difference, relative for values above 1. A second shape shows up a size baked in."""
     errors = [
         np.max(np.abs(found - expected) / np.maximum(1, np.abs(expected)))
-        for batch in (as_input(image), as_input(image[: max(SIZE_STEP, len(image) // 2)]))
+        for batch in (as_input(image), as_input(np.vstack([image, image])[:, ::2]))
         for expected, found in zip(reference(batch), other(batch), strict=True)
     ]
     return float(np.max(errors))

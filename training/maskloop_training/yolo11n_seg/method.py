@@ -7,6 +7,7 @@ PAPER_RECIPE = Recipe(
     epochs=200,
     phases=(Phase(1.0, batch=32),),
     augmentation=STOCK_AUGMENTATION,
+    objective=YoloObjective,
     optimiser="adamw",
     rate=0.01,
     final_rate=1e-4,
@@ -15,4 +16,4 @@ PAPER_RECIPE = Recipe(
     warmup_share=3 / 200,
 )
 
-METHOD = Method(PAPER_RECIPE, default_recipe, YoloObjective)
+METHOD = Method(PAPER_RECIPE, default_recipe)

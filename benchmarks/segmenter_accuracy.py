@@ -1,0 +1,46 @@
+"""Train a segmenter and its paper's baseline on the same budget, and score both on held-out images.
+
+python benchmarks/segmenter_accuracy.py MODEL TRAIN_DATASET TEST_DATASET OUT [--epochs N] [--imgsz PX]
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+
+from maskloop_core.dataset import Dataset
+from maskloop_core.formats import read_dataset
+from maskloop_models import load
+from maskloop_models.segmenters.catalog import BASELINE, FULL
+from maskloop_models.segmenters.run import CARD_FILE, Run
+from maskloop_training.report import evaluate
+from maskloop_training.training import Settings, train
+
+
+def train_and_score(training: Dataset, test: Dataset, folder: Path, settings: Settings) -> None:
+    """Print the run's scores in float32. A run that is already finished is only scored."""
+    print(f"\n== {folder.name}")
+    if not (folder / CARD_FILE).exists():
+        started = time.process_time()
+        train(training, folder, settings, say=lambda line: print(line, file=sys.stderr))
+        print(f"training: {time.process_time() - started:.0f} CPU seconds")
+    print(evaluate(Run.open(folder), load(folder, "pytorch"), test.samples, folder / "evaluation"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    for name in ("train", "test", "out"):
+        parser.add_argument(name, type=Path)
+    for name in ("--epochs", "--imgsz"):
+        parser.add_argument(name, type=int)
+    parser.add_argument("--variants", nargs="+", default=[FULL, BASELINE])
+    given = parser.parse_args()
+    training, test = read_dataset(given.train), read_dataset(given.test)
+    for variant in given.variants:
+        settings = Settings(given.model, variant, epochs=given.epochs, imgsz=given.imgsz)
+        train_and_score(training, test, given.out / variant, settings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from maskloop_core.dataset import Instance
+from maskloop_core.mask import Mask, Window
+from maskloop_core.progress import silent
+from maskloop_core.tiling import Tiling
+from maskloop_models.segmenters.run import Card
+from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
+from maskloop_training.data.augment import random_view
+from maskloop_training.data.batches import Views, lay_out_steps, share_of
+from maskloop_training.data.pieces import prepare_pieces
+from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
+from maskloop_training.optimisers import follow_schedule, make_optimisers, orthogonalised
+from maskloop_training.recipe import Augmentation
+from maskloop_training.yolo import YoloObjective
+from tests.training.shapes import CLASSES, make_shapes
+
+CARD = Card("alss-yolo-seg", "full", CLASSES, 128, Tiling(), 0.25)
+
+
+@pytest.fixture(scope="module")
+def pieces(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pieces")
+    return prepare_pieces(make_shapes(folder).samples, CARD, folder / "pieces.bin", silent)
+
+
+def share_in_step(pixels, instances):
+    """Return the IoU of the red pixels and the discs' masks, or None if the view shows too little of one."""
+    red, labelled = pixels[..., 0] > 140, np.zeros(pixels.shape[:2], bool)
+    for instance in instances:
+        labelled |= instance.mask.to_array(labelled.shape) & (instance.label == "disc")
+    return (red & labelled).sum() / (red | labelled).sum() if red.sum() > 500 else None
+
+
+def test_masks_follow_their_pixels_through_every_augmentation(pieces):
+    how = Augmentation(mosaic=0.5, zoom=1.5, degrees=40, quarter_turns=True)
+    views = [random_view(pieces, 0, (96, 128), how, np.random.default_rng(seed)) for seed in range(60)]
+    ious = [iou for view in views if (iou := share_in_step(*view)) is not None]
+    assert len(ious) > 30
+    assert np.mean(ious) > 0.96
+    assert min(ious) > 0.9
+
+
+def test_tiles_are_scaled_with_their_masks(tmp_path):
+    card = replace(CARD, tiling=Tiling((64, 64), 90))
+    pieces = prepare_pieces(make_shapes(tmp_path, 1).samples, card, tmp_path / "pieces.bin", silent)
+    assert [piece.size_hw for piece in pieces] == [(128, 128)] * 6
+    assert min(filter(None, (share_in_step(piece.pixels(), piece.instances) for piece in pieces))) > 0.9
+
+
+def test_a_worker_process_makes_the_same_batch(pieces):
+    views, key = Views(pieces, CLASSES, (96, 128), PAPER_RECIPE.augmentation, YoloObjective, 0), (3, range(2))
+    loader = torch.utils.data.DataLoader(
+        views, batch_size=None, sampler=[key], num_workers=1, multiprocessing_context="spawn"
+    )
+    torch.testing.assert_close(list(loader), [views[key]])
+
+
+def test_yolo_targets_keep_a_thin_part_and_a_nested_object():
+    outer, thin = (
+        Instance("slab", Mask.filled(Window(0, 0, 16, 8))),
+        Instance("disc", Mask.filled(Window(5, 0, 6, 8))),
+    )
+    targets = YoloObjective.targets([[], [outer, thin]], CLASSES, (8, 16))
+    assert (targets["batch_idx"].tolist(), targets["cls"].tolist()) == ([1, 1], [1, 0])
+    assert targets["bboxes"].tolist() == [[0.5, 0.5, 1, 1], [5.5 / 16, 0.5, 1 / 16, 1]]
+    assert targets["masks"][:, 0].tolist() == [[255] * 4, [0, 64, 0, 0]]
+
+
+def test_deeplabs_phases_are_the_papers_and_no_batch_is_short():
+    steps = list(lay_out_steps(DEEPLAB_RECIPE, pieces=9))
+    assert {(s.epoch < 50, s.frozen_backbone, len(s.positions)) for s in steps} == {
+        (True, True, 8),
+        (False, False, 4),
+    }
+    assert (steps[-1].epoch, steps[-1].done) == (199, 1)
+
+
+@pytest.mark.parametrize(("batch", "processes", "at_once"), [(120, 1, 8), (120, 4, 16), (9, 2, 4), (2, 3, 8)])
+def test_processes_share_a_batch_without_overlap_or_a_lone_view(batch, processes, at_once):
+    shares = [share_of(range(10, 10 + batch), rank, processes, at_once) for rank in range(processes)]
+    chunks = [chunk for share in shares for chunk in share]
+    assert len({len(share) for share in shares}) == 1
+    assert all(2 <= len(chunk) <= at_once for chunk in chunks)
+    assert sorted(p for chunk in chunks for p in chunk) == list(range(10, 10 + max(batch, 2 * processes)))
+
+
+@pytest.mark.parametrize(
+    ("epoch", "rate", "momentum"), [(1.5, 5e-4, 0.8685), (3, 1e-3, 0.937), (200, 1e-5, 0.937)]
+)
+def test_the_alss_schedule_is_the_papers(epoch, rate, momentum):
+    optimisers = make_optimisers(torch.nn.Conv2d(1, 1, 1), PAPER_RECIPE, torch.float32)
+    follow_schedule(optimisers, PAPER_RECIPE, epoch / 200)
+    group = optimisers[0].param_groups[0]
+    assert (group["lr"], group["momentum"]) == pytest.approx((rate, momentum))
+
+
+@pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
+def test_muons_step_keeps_the_gradients_directions_at_about_unit_length(shape):
+    gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    assert (left.T @ orthogonalised(gradient) @ right.T - torch.eye(16)).abs().max() < 0.35

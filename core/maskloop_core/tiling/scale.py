@@ -57,16 +57,16 @@ class Tiling:
             if tile_px := _tile_px(samples, input_px):
                 break
             whole += samples
-        if whole:
-            sizes = sorted((sample.size_hw for sample in whole), key=max)
-            tiling = cls(sizes[len(sizes) // 2], round(_SAME_SCALE * max(sizes[-1])))
-        elif tile_px:
-            tiling = cls((tile_px, tile_px), round(_SAME_SCALE * tile_px))
-        else:
-            return cls()
-        if tile_px is None:
-            tiling = replace(tiling, grain=_grain(whole), close_ups=_are_close_ups(whole))
-        return tiling._on_the_ground(whole or labelled)
+        if not whole:
+            if tile_px is None:
+                return cls()
+            return cls((tile_px, tile_px), round(_SAME_SCALE * tile_px))._on_the_ground(labelled)
+        sizes = sorted((sample.size_hw for sample in whole), key=max)
+        tile_hw = sizes[len(sizes) // 2]
+        tiling = cls(tile_hw, round(_SAME_SCALE * max(sizes[-1])))._on_the_ground(whole)
+        if tile_px:  # larger labelled images needed cutting, which settles it for the others
+            return tiling
+        return replace(tiling, grain=_grain(whole, tile_hw), close_ups=_are_close_ups(whole))
 
     def windows(self, size_hw: tuple[int, int], image: Path | Pixels) -> list[Window]:
         """Return the views to take of an image: one window over all of it, or its tiles that hold data.
@@ -90,7 +90,7 @@ class Tiling:
             return tiles
         rgb = read_rgb(image) if isinstance(image, Path) else image
         needed = _LIKENESS_AGAINST_CLOSE_UPS if self.close_ups else 1
-        return tiles if likeness_of_tiles(rgb, tiles, self.grain) > needed else whole
+        return tiles if likeness_of_tiles(rgb, self.tile_hw, self.grain) > needed else whole
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -154,11 +154,11 @@ def _are_close_ups(samples: Sequence[Sample]) -> bool:
     return median_low(shares) > _CLOSE_UP_SHARE
 
 
-def _grain(samples: Sequence[Sample]) -> tuple[float, ...]:
+def _grain(samples: Sequence[Sample], tile_hw: tuple[int, int]) -> tuple[float, ...]:
     grains = []
     for sample in _some(samples):
         with suppress(UnreadableImageError):  # whoever trains on the image reports it
-            grains.append(measure_grain(read_rgb(sample.path, at_least_px=2 * GRAIN_PX)))
+            grains.append(measure_grain(read_rgb(sample.path, at_least_px=2 * GRAIN_PX), tile_hw))
     return tuple(np.mean(grains, axis=0).round(3).tolist()) if grains else ()
 
 

@@ -7,7 +7,6 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 from weakref import WeakValueDictionary
@@ -16,7 +15,7 @@ import numpy as np
 
 from maskloop.embedding_files import EmbeddingFiles, Entry
 from maskloop_core.errors import UnreadableImageError
-from maskloop_core.images import Pixels, read_rgb
+from maskloop_core.images import Pixels, content_digest, read_rgb
 from maskloop_core.mask import Window
 from maskloop_core.progress import Progress, silent
 from maskloop_models.sam2.records import INPUT_PX, Features
@@ -97,7 +96,7 @@ class EmbeddingStore:
         """Evict these images last, in all their views and for every encoder."""
         for path in {view.path for view in views}:
             try:
-                self._files.mark_labelled(_content_digest(path))
+                self._files.mark_labelled(content_digest(path))
             except (UnreadableImageError, OSError) as error:
                 logger.warning("%s is not marked as labelled in the cache: %s", path.name, error)
 
@@ -159,18 +158,4 @@ def _bytes(features: Mapping[str, np.ndarray]) -> int:
 def _entry(encoder: ImageEncoder, view: View) -> Entry:
     geometry = [int(n) for n in (*(view.window or ()), view.flip_x, view.flip_y, view.transpose)]
     variant = hashlib.sha256(f"{encoder.key} {geometry}".encode()).hexdigest()[:16]
-    return Entry(_content_digest(view.path), variant)
-
-
-def _content_digest(path: Path) -> str:
-    try:
-        status = path.stat()
-        return _hash_file(str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    except OSError as error:
-        raise UnreadableImageError(f"{path.name} cannot be read ({error.strerror}).") from error
-
-
-@lru_cache(maxsize=100_000)
-def _hash_file(path: str, *version: int) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return Entry(content_digest(view.path), variant)

@@ -64,7 +64,7 @@ class _Network(nn.Module):
 
 
 def _convert(source: Path, target: Path) -> None:
-    from maskloop_models.sam2.conversion import _convert as convert_checked
+    from maskloop_models.sam2.conversion import convert_checked
 
     squares = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
     rgb = squares.repeat(_INPUT_PX // 8, axis=0).repeat(_INPUT_PX // 8, axis=1)

@@ -16,12 +16,18 @@ from maskloop_core.files import staged
 from maskloop_core.mask import Window
 from maskloop_models.sam2.decoder_network import DecoderNetwork
 from maskloop_models.sam2.encoder_network import EncoderNetwork
-from maskloop_models.sam2.inputs import cell_inputs, cells_around, prompt_inputs
+from maskloop_models.sam2.inputs import (
+    LOGITS_OF_CELL,
+    cell_inputs,
+    cells_around,
+    previous_inputs,
+    prompt_inputs,
+)
 from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE, OpenVinoGraph, native_precision
 from maskloop_models.sam2.pretrained import read_model
 from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Prompt
 
-# bf16 moves an output by 1 to 2%. A wrongly optimised graph moves it by 15% or more, yet gives plausible masks.
+# bf16 moves an output by 1 to 2%. Wrongly optimised graphs have moved it by 15%, with plausible masks.
 _MAX_RELATIVE_ERROR = 0.08
 
 
@@ -29,19 +35,25 @@ def convert_encoder(network: EncoderNetwork, folder: Path) -> Features:
     """Return the features of the test pattern that checked the conversion."""
     squares = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
     rgb = squares.repeat(INPUT_PX // 8, axis=0).repeat(INPUT_PX // 8, axis=1)
-    return dict(zip(LEVELS, _convert(network, [rgb], [list(rgb.shape)], folder / ENCODER_FILE), strict=True))
+    return dict(
+        zip(LEVELS, convert_checked(network, [rgb], [list(rgb.shape)], folder / ENCODER_FILE), strict=True)
+    )
 
 
 def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -> None:
     """Convert for one prompt at a time, with any number of cells and points."""
+    cells = cells_around(Window(16, 16, 48, 48))
+    previous = np.linspace(-8, 8, LOGITS_OF_CELL[cells.ids].size)
     example = [
-        *cell_inputs(features, cells_around(Window(16, 16, 48, 48))),
+        *cell_inputs(features, cells),
+        *previous_inputs([previous], len(cells.ids)),
         *prompt_inputs([Prompt(None, ((450, 450),), (True,))], (INPUT_PX, INPUT_PX), network.frequencies),
     ]
-    _convert(network, example, [[1, -1, *array.shape[2:]] for array in example], folder / DECODER_FILE)
+    shapes = [[1, -1 if array.size > 1 else 1, *array.shape[2:]] for array in example]
+    convert_checked(network, example, shapes, folder / DECODER_FILE)
 
 
-def _convert(
+def convert_checked(
     network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
 ) -> list[np.ndarray]:
     """Write the graph, check that it runs on this CPU as it does in PyTorch, and return its outputs."""
@@ -58,7 +70,7 @@ def _convert(
     for output, reference in zip(outputs, (tensor.float().numpy() for tensor in expected), strict=True):
         if not np.abs(output - reference).mean() <= _MAX_RELATIVE_ERROR * max(np.abs(reference).mean(), 0.1):
             raise MaskloopError(
-                f"OpenVINO {openvino.__version__} computes SAM2's {file.stem} wrongly on this CPU; "
+                f"OpenVINO {openvino.__version__} computes the {file.stem} network wrongly on this CPU; "
                 "install another release of it, or choose the device torch-cpu."
             )
     return list(outputs)

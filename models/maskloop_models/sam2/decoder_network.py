@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import Sam2Model
-from transformers.models.sam2.modeling_sam2 import Sam2Attention
+from transformers.models.sam2.modeling_sam2 import Sam2Attention, Sam2LayerNorm
 
 _SCORE_AND_MASK_TOKENS = slice(1, 6)
 
@@ -21,7 +21,7 @@ class DecoderNetwork(nn.Module):
     def __init__(self, model: Sam2Model) -> None:
         super().__init__()
         prompts = model.prompt_encoder
-        self.sam = model.mask_decoder
+        self.sam, self.mask_embedding = model.mask_decoder, prompts.mask_embed
         self.roles = nn.Parameter(torch.cat([prompts.point_embed.weight, prompts.not_a_point_embed.weight]))
         self.no_mask = nn.Parameter(prompts.no_mask_embed.weight.clone())
         self.frequencies = prompts.shared_embedding.positional_embedding.numpy()
@@ -35,6 +35,8 @@ class DecoderNetwork(nn.Module):
         coarse: Tensor,  # (B, N, 256)
         medium: Tensor,  # (B, N, 4 * 64)
         fine: Tensor,  # (B, 4 * N, 4 * 32)
+        previous: Tensor,  # (B, N, 16): logits of the mask to correct
+        has_previous: Tensor,  # (B, 1): 0 or 1
         points: Tensor,  # (B, P, 256): Fourier features
         roles: Tensor,  # (B, P)
     ) -> tuple[Tensor, Tensor]:
@@ -43,16 +45,18 @@ class DecoderNetwork(nn.Module):
         outputs = torch.cat([sam.obj_score_token.weight, sam.iou_token.weight, sam.mask_tokens.weight])
         points = points + functional.embedding(roles, self.roles)
         prompt = torch.cat([outputs.expand(points.shape[0], -1, -1), points], dim=1)
-        tokens, cells = self._exchange(
-            prompt,
-            coarse.float() + self.no_mask,
-            functional.embedding(ids, self.positions),
-            log_counts[:, None],
-        )
+        cells = coarse.float() + self.no_mask + has_previous[:, None] * (self._embed(previous) - self.no_mask)
+        positions = functional.embedding(ids, self.positions)
+        tokens, cells = self._exchange(prompt, cells, positions, log_counts[:, None])
         filters = [mlp(tokens[:, 1 + index]) for index, mlp in enumerate(sam.output_hypernetworks_mlps)]
         pixels = self._upscale(cells, medium.float(), fine.float())
         logits = torch.stack(filters, dim=1) @ pixels.transpose(1, 2)
         return logits.float(), sam.iou_prediction_head(tokens[:, 0]).float()
+
+    def _embed(self, logits: Tensor) -> Tensor:
+        layers = self.mask_embedding
+        quarters = _activated(layers.layer_norm1, _merge(layers.conv1, logits.unflatten(2, (4, 4))))
+        return _merge(layers.conv3, _activated(layers.layer_norm2, _merge(layers.conv2, quarters.flatten(2))))
 
     def _exchange(
         self, prompt: Tensor, cells: Tensor, positions: Tensor, log_counts: Tensor
@@ -79,14 +83,24 @@ class DecoderNetwork(nn.Module):
         return transformer.layer_norm_final_attn(tokens + read), cells
 
     def _upscale(self, cells: Tensor, medium: Tensor, fine: Tensor) -> Tensor:
-        norm = self.sam.upscale_layer_norm
-        quarters = _split_in_four(self.sam.upscale_conv1, cells, medium)
-        quarters = functional.layer_norm(quarters, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
-        return functional.gelu(_split_in_four(self.sam.upscale_conv2, functional.gelu(quarters), fine))
+        sam = self.sam
+        quarters = _activated(sam.upscale_layer_norm, _split_in_four(sam.upscale_conv1, cells, medium))
+        return functional.gelu(_split_in_four(sam.upscale_conv2, quarters, fine))
+
+
+def _activated(norm: Sam2LayerNorm, parts: Tensor) -> Tensor:
+    return functional.gelu(
+        functional.layer_norm(parts, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+    )
+
+
+def _merge(conv: nn.Conv2d, parts: Tensor) -> Tensor:
+    """A convolution whose stride is its size is a linear layer on each cell alone."""
+    return functional.linear(parts, conv.weight.permute(0, 2, 3, 1).flatten(1), conv.bias)
 
 
 def _split_in_four(conv: nn.ConvTranspose2d, cells: Tensor, skip: Tensor) -> Tensor:
-    """A 2x2 transposed convolution of stride 2 is a linear layer on each cell alone."""
+    """So is a 2x2 transposed convolution of stride 2."""
     weight = conv.weight.permute(2, 3, 1, 0).flatten(0, 2)
     split = functional.linear(cells, weight, torch.cat([conv.bias] * 4)) + skip
     return split.reshape(cells.shape[0], -1, conv.out_channels)

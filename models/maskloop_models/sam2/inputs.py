@@ -65,6 +65,15 @@ def cell_inputs(features: Features, cells: Cells) -> tuple[np.ndarray, ...]:
     )
 
 
+def previous_inputs(masks: Sequence[np.ndarray | None], cell_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the network's next two inputs: the logits that each prompt corrects, and whether it has any."""
+    logits = np.zeros((len(masks), cell_count, LOGITS_OF_CELL.shape[1]), np.float32)
+    for row, mask in zip(logits, masks, strict=True):
+        if mask is not None:
+            row[:] = mask.reshape(row.shape).clip(-32, 32)  # as Meta's predictor does
+    return logits, np.array([[mask is not None] for mask in masks], np.float32)
+
+
 def prompt_inputs(
     prompts: Sequence[Prompt], size_hw: tuple[int, int], frequencies: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -41,7 +41,7 @@ class Sam2:
             raise MaskloopError(f"The decoder in {folder} is damaged; tune one again.") from error
 
     def load_encoder(self, folder: Path) -> Encoder:
-        """Load the int8 encoder if `calibrate_encoder` has accepted one there, or else return the usual one."""
+        """Load the int8 encoder that `calibrate_encoder` accepted, or else return the usual one."""
         manifest = self.weights.read_manifest(folder)
         if manifest and manifest.get("calibration") and isinstance(self.runtime, OpenVinoRuntime):
             return Encoder(f"{self.encoder.key}-int8-{manifest['calibration']}", self.runtime.encoder(folder))

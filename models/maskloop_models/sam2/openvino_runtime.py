@@ -17,7 +17,7 @@ from maskloop_models.sam2.records import Graph
 from maskloop_models.sam2.weights import Weights
 
 ENCODER_FILE, DECODER_FILE = "encoder.xml", "decoder.xml"
-_GRAPHS_VERSION = 1
+_GRAPHS_VERSION = 2
 
 
 class OpenVinoRuntime:

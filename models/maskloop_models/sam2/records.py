@@ -1,6 +1,5 @@
 """What goes into SAM2 and what comes out."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from maskloop_core.mask import Mask
 INPUT_PX = 1024  # every image is stretched to a square of this side
 GRID = 64  # cells along a side of that square
 LOGIT_GRID = 256  # mask logits along a side of it
+MAX_POINTS = 100
 
 # float16, channels last: "coarse" (64, 64, 256), "medium" (128, 128, 64) and "fine" (256, 256, 32).
 Features = dict[str, np.ndarray]
@@ -32,13 +32,13 @@ class Prompt:
 
     def __post_init__(self) -> None:
         if len(self.points_xy) != len(self.positive):
-            raise MaskloopError(
-                f"A prompt has {len(self.points_xy)} points and {len(self.positive)} signs; give one for each."
-            )
+            raise MaskloopError("A prompt's points and signs differ in number; give one sign for each point.")
+        if len(self.points_xy) > MAX_POINTS:
+            raise MaskloopError(f"A prompt has more than {MAX_POINTS} points; start the object again.")
         if not self.corners_and_points:
             raise MaskloopError("A prompt is empty; give a box or at least one point.")
-        if not all(math.isfinite(value) for point in self.corners_and_points for value in point):
-            raise MaskloopError("A prompt has a coordinate that is not a finite number; give pixels.")
+        if not all(abs(value) < 1e9 for part in (self.box_xyxy or (), *self.points_xy) for value in part):
+            raise MaskloopError("A prompt has a coordinate that no image has; give pixels.")
 
     @property
     def corners_and_points(self) -> tuple[tuple[float, float], ...]:

@@ -24,7 +24,7 @@ class TorchRuntime:
             torch.zeros(1, device=device)
         except (AssertionError, RuntimeError) as error:
             raise MaskloopError(
-                f"PyTorch cannot use the device {device!r} here; choose auto, cpu, cuda, cuda:N, mps or torch-cpu."
+                f"PyTorch cannot use the device {device!r} here; choose auto, cpu, cuda, mps or torch-cpu."
             ) from error
         self.device = device
         has_bf16 = device.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)

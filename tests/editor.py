@@ -81,10 +81,7 @@ class Editor:
 
     def follow_link_in_instructions(self):
         self.page.get_by_role("button", name="Instructions").click()
-        with self.page.context.expect_page() as opened:
-            self.page.get_by_role("link", name="See progress").click()
-        opened.value.set_default_timeout(_PATIENCE_MS)
-        return opened.value
+        self.page.get_by_role("link", name="See progress").click()
 
     def regions(self):
         """Return the editor's regions as it would submit them."""

@@ -20,7 +20,9 @@ def box(id, box_xyxy, size_hw, label="orange", **extra):
 
 def click(image, prompts, *, task_id=1, draft=None, config=CONFIG, project=PROJECT):
     drafts = (
-        [{"result": draft, "updated_at": f"2027-01-02T04:59:{len(draft):02}Z"}] if draft is not None else []
+        [{"result": draft, "updated_at": f"2027-01-02T04:59:00.{len(draft):06}Z"}]
+        if draft is not None
+        else []
     )
     return {
         "tasks": [{"id": task_id, "data": {"image": image}, "drafts": drafts}],

@@ -52,12 +52,12 @@ def test_click_submit_and_a_later_task_opens_prelabelled(up, demo, tmp_path):
         assert sum(iou > 0.8 for iou in ious) > len(ious) / 2
         editor.submit()
 
-        status = editor.follow_link_in_instructions()
-        status.get_by_text("Labelled images: 2").wait_for()
-        assert "100%" in status.locator("section", has_text="accepted unchanged").inner_text()
-        status.get_by_role("button", name="Export as COCO").click()
-        with status.expect_download() as download:
-            status.get_by_role("link", name="Download COCO").click()
+        editor.follow_link_in_instructions()
+        page.get_by_text("Labelled images: 2").wait_for()
+        assert "100%" in page.locator("section", has_text="accepted unchanged").inner_text()
+        page.get_by_role("button", name="Export as COCO").click()
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download COCO").click()
         download.value.save_as(tmp_path / "coco.zip")
 
     assert hosts <= {"127.0.0.1", ""}

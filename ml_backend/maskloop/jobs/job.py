@@ -18,6 +18,7 @@ class Kind(StrEnum):
     PREPARE = "prepare"  # encode and pre-label a task that comes next
     TRAIN = "train"  # a quick round
     BACKLOG = "backlog"  # pre-label tasks that were asked for, or that hold an earlier round's prediction
+    WARM_UP = "warm-up"  # load what a round needs while the first image is being labelled
     RANK = "rank"  # choose the next tasks of the informative order
     ZOOM = "zoom"  # encode the tiles of a large image that comes next
     POLISH = "polish"  # a thorough round and decoder tuning, given up when a quick round is due
@@ -28,7 +29,7 @@ class Kind(StrEnum):
 # A worker runs one job of each lane at a time, so a round never holds up the next image. Urgent kinds first.
 LANES = (
     (Kind.SYNC, Kind.PREPARE),
-    (Kind.TRAIN, Kind.RANK, Kind.ZOOM, Kind.BACKLOG, Kind.POLISH),
+    (Kind.TRAIN, Kind.WARM_UP, Kind.RANK, Kind.ZOOM, Kind.BACKLOG, Kind.POLISH),
     (Kind.EXPORT, Kind.COMMAND),
 )
 

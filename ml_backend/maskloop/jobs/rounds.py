@@ -73,6 +73,10 @@ def due(
     return Kind.POLISH if trained.polished != _digest(annotations) and (pause > _PAUSE or has_grown) else None
 
 
+def warm_up(resources: Resources, job: Job, progress: Progress) -> None:
+    resources.loop(job.project_key).warm_up(progress)
+
+
 def train(resources: Resources, job: Job, progress: Progress) -> None:
     """Do a TRAIN or POLISH job, if it is still due. A project trains one round at a time."""
     project = resources.workspace.project(job.project_key)

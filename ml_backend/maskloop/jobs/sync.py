@@ -34,15 +34,15 @@ def sync(resources: Resources, job: Job, progress: Progress) -> None:
     ahead = resources.settings.ahead
     if project["sampling"] == INFORMATIVE_ORDER:
         name_backend_after(resources.studio, project, version, resources.settings.credentials)
-        half_batches = str(
-            2 * len(tasks) // ahead
-        )  # choose again after each round, and before the batch runs out
+        # Ranked again after each round, and whenever half of the ranked tasks may have been used up.
+        half_batches = str(2 * len(tasks) // ahead)
         resources.queue.put(
             Job(kind=Kind.RANK, project=folder.key, version=version, arguments=(half_batches,))
         )
     else:
         upcoming, _ = resources.studio.find_tasks(project["id"], *UNTOUCHED, fields="id", limit=ahead)
         queue_upcoming(resources, folder.key, [task["id"] for task in upcoming], ranked=False)
+    resources.queue.put(Job(kind=Kind.WARM_UP, project=folder.key))
     if version != NO_MODEL_VERSION and shows_prelabels(project):
         requested = sorted(int(path.name) for path in folder.requested.glob("[0-9]*"))[:_BACKLOG_TASKS]
         backlog = requested or outdated_task_ids(resources.studio, project["id"], version, _BACKLOG_TASKS)

@@ -30,6 +30,7 @@ _WORK: dict[Kind, tuple[str, Callable[[Resources, Job, Progress], None]]] = {
     Kind.TRAIN: ("Training", rounds.train),
     Kind.BACKLOG: ("Pre-labelling", preparing.prepare),
     Kind.ZOOM: ("Encoding tiles", preparing.encode_tiles),
+    Kind.WARM_UP: ("Loading the detector", rounds.warm_up),
     Kind.RANK: ("Choosing the next images", ordering.rank_candidates),
     Kind.POLISH: ("Refining the models", rounds.train),
     Kind.EXPORT: ("Exporting", deliveries.export),
@@ -90,7 +91,7 @@ class Worker:
             del self._activities[job.kind]
 
     def _settle(self, job: Job) -> None:
-        if job.kind in (Kind.PREPARE, Kind.RANK, Kind.ZOOM):
+        if job.kind in (Kind.PREPARE, Kind.WARM_UP, Kind.RANK, Kind.ZOOM):
             self._settled.add(job)
 
     def _consume(self, kinds: Sequence[Kind]) -> None:

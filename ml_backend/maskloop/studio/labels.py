@@ -1,6 +1,7 @@
 """A copy of a project's submitted labels, kept current at a cost that follows the changes."""
 
 import threading
+import time
 from dataclasses import dataclass, replace
 
 from maskloop.studio.api import Json, Studio, where
@@ -17,6 +18,7 @@ from maskloop_core.progress import Progress, silent
 _ANNOTATED = where("total_annotations", "greater", 0)  # a skip does not count as one
 _STAMP = "id,updated_at"
 _RECENT_TASKS = 20
+_RETRY_S = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +45,18 @@ class Labels:
         self._project = project
         self._config: LabelConfig | None = None
         self._tasks: dict[int, LabelledTask] = {}
+        self._retry_at_s = 0.0
         self._lock = threading.Lock()
 
     def refresh(
         self, config: LabelConfig, progress: Progress = silent, *, thorough: bool = False
     ) -> list[LabelledTask]:
-        """Return the annotated tasks by id. A `thorough` refresh also retries those that had a problem."""
+        """Return the annotated tasks by id. Those with a problem are retried now and then, or if `thorough`."""
         with self._lock:
             if config != self._config:
                 self._config, self._tasks = config, {}
-            if thorough:
+            if thorough or time.monotonic() > self._retry_at_s:
+                self._retry_at_s = time.monotonic() + _RETRY_S
                 self._tasks = {id: task for id, task in self._tasks.items() if task.is_whole()}
             stamps = self._list_stamps()
             self._tasks = {id: task for id, task in self._tasks.items() if id in stamps}

@@ -61,7 +61,7 @@ touches the last, or Submit. A mask that is not accepted is lost.</p>
 <p><b>5.</b> Label every object, or tick <b>partly labelled</b>. Then <b>Submit</b>.</p>
 <br>
 <p>Soon images open pre-labelled. Click a wrong region and press <b>Backspace</b>; add what is missing.</p>
-<p><a href="{escape(status_url)}" target="_blank">See progress and download your dataset here.</a>
+<p><a href="{escape(status_url)}">See progress and download your dataset here.</a>
 Label Studio's own COCO and YOLO exports leave these masks out.</p>
 """
 

@@ -24,7 +24,7 @@ from maskloop_core.formats import read_dataset
 from maskloop_core.images import read_rgb
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
-from maskloop_core.rescaling import rescaled
+from maskloop_core.rescaling import resampled
 from maskloop_models.sam2 import Prompt
 from tests.backend.conftest import FileServer
 from tests.backend.payloads import CONFIG, centre, click, point
@@ -40,7 +40,7 @@ def resized(sample: Sample, size_hw: tuple[int, int], files: FileServer) -> tupl
     Image.fromarray(read_rgb(sample.path)).resize(size_hw[::-1]).save(buffer, "JPEG", quality=92)
     url = files.publish(name := f"{size_hw[1]}-{sample.path.stem}.jpg", buffer.getvalue())
     instances = [
-        Instance("orange", rescaled(each.mask, sample.size_hw, size_hw)) for each in sample.instances
+        Instance("orange", resampled(each.mask, sample.size_hw, size_hw)) for each in sample.instances
     ]
     return replace(sample, path=files.folder / name, size_hw=size_hw, instances=tuple(instances)), url
 

@@ -58,9 +58,8 @@ def main() -> None:
         (sample,) = make_demo(Path(folder, "demo"), count=1).samples
         for size in SIZES:
             took_ms = sync_ms(resources, size, sample)
-            print(
-                f"| Sync of {size:,} tasks | {took_ms:.0f} ms | {psutil.Process().memory_info().rss / 1e6:.0f} MB |"
-            )
+            memory_mb = psutil.Process().memory_info().rss / 1e6
+            print(f"| Sync of {size:,} tasks | {took_ms:.0f} ms | {memory_mb:.0f} MB |")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from pathlib import Path
 from statistics import quantiles
 
 import httpx
-import psutil
 import typer
 
 from maskloop.loop.history import read_history
@@ -94,9 +93,7 @@ def main(dataset: Path, labellers: int = 8, minutes: float = 10) -> None:
             rounds = read_history(up.folder(up.project_id).rounds, newest=1000)
 
     percentiles = quantiles([took for each in team for took in each.times_ms], n=100)
-    print(
-        f"{sum(len(each.times_ms) for each in team)} clicks during {len(rounds)} rounds on {psutil.cpu_count()} cores"
-    )
+    print(f"{sum(len(each.times_ms) for each in team)} clicks during {len(rounds)} rounds")
     print(f"errors {sum(each.errors for each in team)}, wrong masks {sum(each.wrong for each in team)}")
     print(f"p50 {percentiles[49]:.0f} ms, p95 {percentiles[94]:.0f} ms, p99 {percentiles[98]:.0f} ms")
     peaks = [f"{max(memory[start : start + 60]):.2f}" for start in range(0, seconds, 60)]

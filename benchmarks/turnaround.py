@@ -71,9 +71,7 @@ def main(dataset: Path) -> None:
                     interval_s=0.5,
                 )
 
-            print(
-                f"| Tenth Submit to new pre-labels, with no earlier round | {seconds(submit_and_wait):.1f} s |"
-            )
+            print(f"| Tenth Submit to the first pre-labels | {seconds(submit_and_wait):.1f} s |")
             assert read_history(up.folder(up.project_id).rounds)[0].images == LABELLED
 
 

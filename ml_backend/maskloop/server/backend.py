@@ -87,7 +87,7 @@ class Backend:
         answer: Json = {"result": [], "score": 0.0, "model_version": model_version(self.resources, project)}
         if not context:
             return answer
-        urls = image_urls(dict(task), config.image.data_key)
+        urls = image_urls(task.as_json(), config.image.data_key)
         item_index = None if None in urls else context[-1].get("item_index") or 0
         if not isinstance(item_index, int | None) or item_index not in urls:
             raise MaskloopError(
@@ -103,9 +103,8 @@ class Backend:
             raise MaskloopError(f"A click may carry {MAX_PROMPTS} prompts; accept or delete some.")
         draft = Draft()
         if saved := max(task.drafts, key=lambda each: each.updated_at, default=None):
-            regions = on_image(saved.result or [])
-            boxes = read_prompts([each for each in regions if _is_box(each)][-2 * MAX_PROMPTS :], size_hw)
-            draft = Draft(saved.updated_at, frozenset(str(each.get("id")) for each in regions), tuple(boxes))
+            boxes = tuple(read_prompts(on_image(saved.boxes), size_hw))
+            draft = Draft(saved.updated_at, saved.region_ids, boxes)
 
         encoder, decoder = self.resources.sam().encoder, self.resources.decoder(project)
         segment = partial(zoom.segment, self.resources.store, encoder, decoder, path, size_hw)
@@ -134,7 +133,9 @@ class Backend:
             prediction = None
             if len(answers) < _TASKS_ANSWERED_AT_ONCE and time.monotonic() < deadline:
                 try:
-                    prediction = prelabel(self.resources, project, dict(task), config)
+                    prediction = prelabel(
+                        self.resources, project, task.as_json(with_predictions=True), config
+                    )
                 except UnreadableImageError as error:
                     if len(tasks) == 1:
                         raise
@@ -149,8 +150,3 @@ class Backend:
         elif not answers[0]:  # somebody has just opened this task, and is about to click
             self.hints.add(Job(kind=Kind.PREPARE, project=project, task_ids=(tasks[0].id,)))
         return answers
-
-
-def _is_box(result: Json) -> bool:
-    value = result.get("value")
-    return isinstance(value, dict) and "height" in value

@@ -1,10 +1,13 @@
-"""The parts of Label Studio's requests that the backend reads. Regions stay unparsed until needed."""
+"""The parts of Label Studio's requests that the backend reads.
+
+A click carries every region of its task, often a megabyte of coordinates. They are skipped, not parsed.
+"""
 
 from datetime import datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-import orjson
-from pydantic import BaseModel, Field, ValidationError
+import msgspec
+from msgspec import Meta, Raw, Struct
 
 from maskloop.studio.api import Json
 from maskloop.workspace import ProjectKey
@@ -16,27 +19,61 @@ MAX_PROMPTS = 200
 MAX_TASKS = 100_000
 
 
-class SavedDraft(BaseModel):
+class BoxFields(Struct, omit_defaults=True):
+    """What a region's value holds if the region is a box."""
+
+    x: Any = None
+    y: Any = None
+    width: Any = None
+    height: Any = None
+    rotation: Any = None
+    labels: Any = None
+    rectanglelabels: Any = None
+
+
+class DraftRegion(Struct):
+    id: str | int = ""
+    type: str = ""
+    from_name: str = ""
+    item_index: int | None = None
+    value: BoxFields | None = None
+
+
+class SavedDraft(Struct):
     updated_at: str = ""
-    result: list[Json] | None = None
+    result: list[DraftRegion] | None = None
+
+    @property
+    def region_ids(self) -> frozenset[str]:
+        return frozenset(str(region.id) for region in self.result or ())
+
+    @property
+    def boxes(self) -> list[Json]:
+        boxes = [region for region in self.result or () if region.value and region.value.height is not None]
+        return msgspec.to_builtins(boxes[-2 * MAX_PROMPTS :])
 
 
-class Task(BaseModel):
-    id: int = Field(0, ge=0)
+class Task(Struct):
     data: Json
-    drafts: list[SavedDraft] = []
-    predictions: list[Json] = []
+    id: Annotated[int, Meta(ge=0)] = 0
+    drafts: list[SavedDraft] = msgspec.field(default_factory=list)
+    predictions: Raw = Raw(b"[]")
+
+    def as_json(self, *, with_predictions: bool = False) -> Json:
+        predictions = parse(list[Json], self.predictions) if with_predictions else []
+        return {"id": self.id, "data": self.data, "predictions": predictions}
 
 
-class Context(BaseModel):
-    result: Annotated[list[Json], Field(max_length=2 * MAX_PROMPTS)] = []  # a prompt comes as two results
+class Context(Struct):
+    # A prompt comes as two results.
+    result: Annotated[list[Json], Meta(max_length=2 * MAX_PROMPTS)] = msgspec.field(default_factory=list)
 
 
-class Params(BaseModel):
+class Params(Struct, frozen=True):
     context: Context | None = None  # None asks for pre-labels
 
 
-class Setup(BaseModel):
+class Setup(Struct):
     project: str
 
     @property
@@ -45,17 +82,17 @@ class Setup(BaseModel):
 
 
 class Predict(Setup):
-    tasks: list[Task] = Field(min_length=1, max_length=MAX_TASKS)
+    tasks: Annotated[list[Task], Meta(min_length=1, max_length=MAX_TASKS)]
     label_config: str
     params: Params = Params()
 
 
-class EventProject(BaseModel):
+class EventProject(Struct):
     id: int
     created_at: datetime
 
 
-class Event(BaseModel):
+class Event(Struct):
     action: str
     project: EventProject
 
@@ -64,15 +101,13 @@ class Event(BaseModel):
         return ProjectKey(self.project.id, int(self.project.created_at.timestamp()))
 
 
-Message = TypeVar("Message", bound=BaseModel)
+Message = TypeVar("Message")
 
 
-def parse(kind: type[Message], body: bytes) -> Message:
+def parse(kind: type[Message], body: bytes | Raw) -> Message:
     try:
-        return kind.model_validate(orjson.loads(body))
-    except orjson.JSONDecodeError as error:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        raise MaskloopError(f"The request is not one of Label Studio's: {error}.") from None
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise MaskloopError(f"The request is not JSON ({error}).") from None
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "the request"
-        raise MaskloopError(f"In {place}: {problem['msg']}.") from None

@@ -51,7 +51,7 @@ class Labels:
     def refresh(
         self, config: LabelConfig, progress: Progress = silent, *, thorough: bool = False
     ) -> list[LabelledTask]:
-        """Return the annotated tasks by id. Those with a problem are retried now and then, or if `thorough`."""
+        """Return the annotated tasks by id. Problems are retried now and then, or if `thorough`."""
         with self._lock:
             if config != self._config:
                 self._config, self._tasks = config, {}

@@ -59,9 +59,10 @@ def find_weights(name_or_folder: str | Path, progress: Progress) -> Weights:
 
 
 def _hub_name(checkpoint: str) -> str:
-    """Meta's checkpoints end in their size, as sam2.1_hiera_base_plus and sam2.1_hiera_b+ do."""
-    sizes = {"s": "small", "b": "base-plus", "l": "large"}
-    return f"facebook/sam2.1-hiera-{sizes.get(checkpoint.partition('hiera_')[2][:1], 'tiny')}"
+    """Checkpoints end in their size, as sam2.1_hiera_base_plus and sam2.1_b do."""
+    initial = checkpoint.removesuffix("_plus").rpartition("_")[2][:1]
+    size = {"s": "small", "b": "base-plus", "l": "large"}.get(initial, "tiny")
+    return f"facebook/sam2.1-hiera-{size}"
 
 
 def _from_hub(name: str, progress: Progress) -> Path:

@@ -1,0 +1,56 @@
+"""Clicks that a simulated labeller needs for IoU 0.8, with stock SAM2 and with a tuned decoder.
+
+python benchmarks/decoder_tuning.py TRAIN.json TEST.json --labelled 10
+"""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import typer
+
+from maskloop.embeddings import EmbeddingStore, View
+from maskloop_core.dataset import Sample
+from maskloop_core.formats import read_dataset
+from maskloop_models.sam2 import Example, load_sam2
+from maskloop_models.sam2.clicker import judge
+from maskloop_models.sam2.tuning import tune_decoder
+
+
+def main(
+    train: Path,
+    test: Path,
+    labelled: int = 10,
+    seed: int = 0,
+    embeddings: Path = Path("maskloop-workspace/benchmarks/embeddings"),
+) -> None:
+    sam = load_sam2(threads=torch.get_num_threads())
+    store = EmbeddingStore(embeddings, memory_bytes=0, disk_bytes=20 << 30)
+
+    def example(sample: Sample) -> Example:
+        masks = [each.mask for each in sample.instances]
+        return Example(store.get(sam.encoder, View(sample.path)), sample.size_hw, masks)
+
+    study = [example(sample) for sample in read_dataset(train).samples[:labelled]]
+    exam = [example(sample) for sample in read_dataset(test).samples]
+    with tempfile.TemporaryDirectory() as scratch:
+        started_s = time.process_time()
+        tune_decoder(sam, study, Path(scratch) / "tuned", seed=seed)
+        print(f"Tuned in {time.process_time() - started_s:.0f} CPU s.")
+        print(f"{sum(len(each.masks) for each in exam)} objects\n")
+        decoders = {
+            "Stock SAM2": replace(sam.decoder, batch_size=1, refine=False),  # every cell, one pass
+            "maskloop, untuned": sam.decoder,
+            "maskloop, tuned": sam.load_decoder(Path(scratch) / "tuned"),
+        }
+        verdicts = {name: judge(decoder, exam, max_objects=10**6) for name, decoder in decoders.items()}
+    print("| Decoder | Clicks | Saved | IoU from a box |\n|---|---|---|---|")
+    for name, verdict in verdicts.items():
+        saved = 1 - verdict.clicks / verdicts["Stock SAM2"].clicks
+        print(f"| {name} | {verdict.clicks:.2f} | {saved:.1%} | {verdict.box_iou:.3f} |")
+
+
+if __name__ == "__main__":
+    typer.run(main)

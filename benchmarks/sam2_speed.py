@@ -1,0 +1,136 @@
+"""SAM2's speed and accuracy beside float32 PyTorch, in one run.
+
+python benchmarks/sam2_speed.py speed DATASET [--int8 FOLDER]
+python benchmarks/sam2_speed.py accuracy DATASET [--int8 FOLDER]
+python benchmarks/sam2_speed.py calibrate DATASET FOLDER   makes that folder
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import typer
+from stock import StockSam2
+
+from maskloop_core.dataset import Sample
+from maskloop_core.formats import read_dataset
+from maskloop_core.images import read_rgb
+from maskloop_core.mask import EMPTY_MASK, Mask
+from maskloop_core.rescaling import resampled
+from maskloop_models.sam2 import Encoder, Prompt, Sam2, load_sam2
+from maskloop_models.sam2.calibration import calibrate_encoder
+from maskloop_models.sam2.clicker import with_next_click
+from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph
+
+app = typer.Typer(help=__doc__)
+
+
+@app.command()
+def calibrate(dataset: Path, folder: Path) -> None:
+    images = [sample.path for sample in read_dataset(dataset).samples]
+    print(calibrate_encoder(load_sam2(device="cpu"), images, folder), f"{time.process_time():.0f} CPU s")
+
+
+@app.command()
+def speed(dataset: Path, int8: Path | None = None, repeats: int = 5) -> None:
+    """Time the first image and its objects. Medians, with the two sides taking turns."""
+    sample = read_dataset(dataset).samples[0]
+    sam, stock, rgb = load_sam2(device="cpu"), StockSam2(), read_rgb(sample.path)
+    print("| Work | Float32 PyTorch | maskloop | Ratio |\n|---|---|---|---|")
+
+    encoders = _encoders(sam, int8)
+    works = [partial(encoder.encode, rgb) for encoder in encoders.values()]
+    theirs, *ours = _median_ms([partial(stock.encode, rgb), *works], repeats)
+    for name, ms in zip(encoders, ours, strict=True):
+        _row(f"Encode, {name}", theirs, ms)
+
+    features, embedding = sam.encoder.encode(rgb), stock.encode(rgb)
+    masks = sorted((each.mask for each in sample.instances), key=lambda mask: mask.area)
+    for frame, size_hw in (("1 MP", (864, 1152)), ("20 MP", (3648, 5472))):
+        for name, mask, clicks in (
+            ("median", masks[len(masks) // 2], 1),
+            ("largest", masks[-1], 1),
+            ("largest", masks[-1], 3),
+        ):
+            prompt = _clicks(resampled(mask, sample.size_hw, size_hw), clicks)
+            works = [
+                partial(stock.decode, embedding, size_hw, [prompt]),
+                partial(sam.decoder.decode, features, size_hw, [prompt]),
+            ]
+            _row(f"Click {clicks} on the {name} object, {frame}", *_median_ms(works, 2 * repeats))
+
+    boxes = [Prompt(mask.box_xyxy) for mask in islice(cycle(masks), 100)]
+
+    def in_batches(size: int, count: int) -> None:
+        for start in range(0, count, size):
+            stock.decode(embedding, sample.size_hw, boxes[start : start + size])
+
+    sizes = 1, 2, 4, 8, 16
+    best = sizes[np.argmin(_median_ms([partial(in_batches, size, 16) for size in sizes], 1))]
+    works = [partial(in_batches, best, 100), partial(sam.decoder.decode, features, sample.size_hw, boxes)]
+    _row(f"100 boxes (PyTorch is best in batches of {best})", *_median_ms(works, 2))
+
+
+@app.command()
+def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, threads: int | None = None) -> None:
+    """Mean IoU with the true masks of the first images, from the true boxes."""
+    sam, stock = load_sam2(device="cpu", threads=threads), StockSam2()
+    samples = read_dataset(dataset).samples[:images]
+    truths = [each.mask for sample in samples for each in sample.instances]
+
+    def by_stock(sample: Sample) -> list[Mask]:
+        embedding = stock.encode(read_rgb(sample.path))
+        return [Mask.from_array(stock.decode(embedding, sample.size_hw, [box])[0]) for box in _boxes(sample)]
+
+    def by_ours(encoder: Encoder, sample: Sample) -> list[Mask]:
+        features = encoder.encode(read_rgb(sample.path))
+        return [each.mask for each in sam.decoder.decode(features, sample.size_hw, _boxes(sample))]
+
+    print(f"{len(truths)} objects\n\n| Encoder | Mean IoU |\n|---|---|")
+    ways = {name: partial(by_ours, encoder) for name, encoder in _encoders(sam, int8).items()}
+    for name, segment in {"Float32 PyTorch": by_stock, **ways}.items():
+        masks = [mask for sample in samples for mask in segment(sample)]
+        print(f"| {name} | {statistics.fmean(map(Mask.iou, masks, truths)):.4f} |")
+
+
+def _encoders(sam: Sam2, int8: Path | None) -> dict[str, Encoder]:
+    """Float32 is what a CPU without bf16 runs."""
+    float32 = OpenVinoGraph(sam.runtime.folder / ENCODER_FILE, "f32", sam.runtime.threads)
+    encoders = {"f32": Encoder("f32", float32), sam.runtime.precision: sam.encoder}
+    if int8 and (calibrated := sam.load_encoder(int8)) is not sam.encoder:
+        encoders["int8"] = calibrated
+    return encoders
+
+
+def _boxes(sample: Sample) -> list[Prompt]:
+    return [Prompt(each.mask.box_xyxy) for each in sample.instances]
+
+
+def _clicks(mask: Mask, count: int) -> Prompt:
+    prompt, rng = None, np.random.default_rng(0)
+    for _ in range(count):
+        prompt = with_next_click(prompt, mask, EMPTY_MASK, rng)
+    return prompt
+
+
+def _median_ms(works: list[Callable[[], object]], repeats: int) -> list[float]:
+    """The first turn only warms up."""
+    times = np.zeros((repeats + 1, len(works)))
+    for turn, index in np.ndindex(times.shape):
+        time.sleep(0.02)  # PyTorch's threads spin for a while after its turn
+        started = time.perf_counter()
+        works[index]()
+        times[turn, index] = time.perf_counter() - started
+    return (1000 * np.median(times[1:], axis=0)).tolist()
+
+
+def _row(work: str, theirs_ms: float, ours_ms: float) -> None:
+    print(f"| {work} | {theirs_ms:,.0f} ms | {ours_ms:,.1f} ms | {theirs_ms / ours_ms:.1f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,82 @@
+import cv2
+import numpy as np
+import pytest
+
+from maskloop_core.errors import MaskloopError
+from maskloop_core.mask import EMPTY_MASK, Mask, Window
+from maskloop_models.sam2 import Example, Prompt, load_sam2
+from maskloop_models.sam2.clicker import Verdict, judge, with_next_click
+from maskloop_models.sam2.lessons import Lessons
+from maskloop_models.sam2.tuning import tune_decoder
+
+
+def without_rind(example):
+    """A labelling convention that stock SAM2 cannot know."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (15, 15))
+    masks = [
+        Mask.from_array(cv2.erode(m.to_array(example.size_hw).view(np.uint8), disc)) for m in example.masks
+    ]
+    return example._replace(masks=masks)
+
+
+@pytest.fixture(scope="module")
+def tuned(sam, examples, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuning") / "decoder"
+    tune_decoder(sam, [without_rind(example) for example in examples[:2]], folder, steps=50)
+    return folder
+
+
+def test_a_tuned_decoder_needs_fewer_clicks_on_a_new_image(sam, examples, tuned):
+    exam = [without_rind(examples[2])]
+    before, after = judge(sam.decoder, exam), judge(sam.load_decoder(tuned), exam)
+    assert after.clicks < 0.75 * before.clicks
+    assert after.no_worse_than(before)
+
+
+def test_both_runtimes_load_a_tuned_decoder(sam, examples, tuned):
+    features, size_hw, (mask, *_) = examples[2]
+    in_openvino, in_torch, stock = (
+        decoder.decode(features, size_hw, [Prompt(mask.box_xyxy)])[0].mask
+        for decoder in (
+            sam.load_decoder(tuned),
+            load_sam2(device="torch-cpu").load_decoder(tuned),
+            sam.decoder,
+        )
+    )
+    assert in_openvino.iou(in_torch) > 0.98 > in_openvino.iou(stock)
+
+
+def test_a_decoder_of_other_weights_is_refused(sam, tmp_path):
+    (tmp_path / "sam2.json").write_text('{"version": 1, "weights": "0123456789ab"}')
+    with pytest.raises(MaskloopError, match="no decoder for these SAM2 weights"):
+        sam.load_decoder(tmp_path)
+
+
+def test_nothing_is_tuned_or_judged_without_masks(sam, examples, tmp_path):
+    empty = [examples[0]._replace(masks=[EMPTY_MASK])]
+    with pytest.raises(MaskloopError, match="no masks"):
+        tune_decoder(sam, empty, tmp_path / "decoder")
+    with pytest.raises(MaskloopError, match="no masks"):
+        judge(sam.decoder, empty)
+
+
+@pytest.mark.parametrize("box", [Window(4999, 3999, 5000, 4000), Window(0, 0, 5000, 4000)])
+def test_one_pixel_and_a_whole_frame_make_lessons(box):
+    lessons = Lessons([Example({}, (4000, 5000), [Mask.filled(box)])], np.random.default_rng(0))
+    for _ in range(3):
+        for lesson in lessons.take(2):
+            assert lesson.truth().any()
+            assert lesson.cells.counts.sum() == pytest.approx(64 * 64, rel=0.35)
+            lessons.follow_up(lesson, lesson.truth() - 0.5, iou=0)
+
+
+def test_the_labeller_clicks_the_middle_of_the_largest_error():
+    truth = Mask.filled(Window(10, 10, 31, 31))
+    first = with_next_click(None, truth, EMPTY_MASK)
+    assert first == Prompt(None, ((20.5, 20.5),), (True,))
+    second = with_next_click(first, truth, Mask.filled(Window(13, 10, 52, 31)))
+    assert second == Prompt(None, ((20.5, 20.5), (41.5, 20.5)), (True, False))
+
+
+def test_better_clicks_do_not_excuse_worse_boxes():
+    assert not Verdict(clicks=2, box_iou=0.7).no_worse_than(Verdict(clicks=3, box_iou=0.8))

@@ -1,6 +1,6 @@
 """Clicks that a simulated labeller needs for IoU 0.8, with stock SAM2 and with a tuned decoder.
 
-python benchmarks/decoder_tuning.py TRAIN.json TEST.json --labelled 10
+python -m benchmarks.decoder_tuning TRAIN.json TEST.json --labelled 10
 """
 
 import tempfile

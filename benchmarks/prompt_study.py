@@ -1,6 +1,6 @@
 """Mask IoU by kind of prompt and size of SAM2, after Tables 2 and 5 of the annotation pipeline paper.
 
-python benchmarks/prompt_study.py TEST.json [TEST.json ...] --images 8
+python -m benchmarks.prompt_study TEST.json [TEST.json ...] --images 8
 """
 
 from collections import defaultdict

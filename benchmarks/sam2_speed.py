@@ -1,8 +1,8 @@
 """SAM2's speed and accuracy beside float32 PyTorch, in one run.
 
-python benchmarks/sam2_speed.py speed DATASET [--int8 FOLDER]
-python benchmarks/sam2_speed.py accuracy DATASET [--int8 FOLDER]
-python benchmarks/sam2_speed.py calibrate DATASET FOLDER   makes that folder
+python -m benchmarks.sam2_speed speed DATASET [--int8 FOLDER]
+python -m benchmarks.sam2_speed accuracy DATASET [--int8 FOLDER]
+python -m benchmarks.sam2_speed calibrate DATASET FOLDER   makes that folder
 """
 
 import statistics
@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from stock import StockSam2
 
+from benchmarks.stock import StockSam2
 from maskloop_core.dataset import Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import read_rgb

@@ -35,7 +35,7 @@ class StockSam2:
     def decode(
         self, embedding: list[torch.Tensor], size_hw: tuple[int, int], prompts: Sequence[Prompt]
     ) -> np.ndarray:
-        """Return (prompts, H, W) bool for one batch of prompts of one shape. Only the best mask is enlarged."""
+        """Return (prompts, H, W) bool for prompts of one shape. Only the best mask is enlarged."""
         first, scale = prompts[0], INPUT_PX / torch.tensor(size_hw[::-1])
         inputs = {}
         if first.box_xyxy:

@@ -1,10 +1,11 @@
 """An int8 encoder, calibrated on the user's own images and kept only if it agrees with float32 there."""
 
 import hashlib
+import io
 import logging
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -79,13 +80,14 @@ def _quantised(source: Path, pixels: list[np.ndarray]) -> openvino.Model:
     from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters
 
     nncf.set_log_level(logging.ERROR)
-    return nncf.quantize(
-        openvino.Core().read_model(source),
-        nncf.Dataset(pixels),
-        subset_size=len(pixels),
-        model_type=nncf.ModelType.TRANSFORMER,
-        advanced_parameters=AdvancedQuantizationParameters(disable_bias_correction=True),
-    )
+    with redirect_stdout(io.StringIO()):  # NNCF has no switch for its progress bars
+        return nncf.quantize(
+            openvino.Core().read_model(source),
+            nncf.Dataset(pixels),
+            subset_size=len(pixels),
+            model_type=nncf.ModelType.TRANSFORMER,
+            advanced_parameters=AdvancedQuantizationParameters(disable_bias_correction=True),
+        )
 
 
 class _Question(NamedTuple):

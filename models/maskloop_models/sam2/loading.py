@@ -27,6 +27,7 @@ class Sam2:
     def __init__(self, weights: Weights, runtime: OpenVinoRuntime | TorchRuntime) -> None:
         self.weights, self.runtime = weights, runtime
         self.encoder = Encoder(f"sam2.1-{weights.digest}-{runtime.precision}", runtime.encoder())
+        self._usual_encoder = self.encoder
         with safe_open(weights.tensors, "numpy") as tensors:
             frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
         self.decoder = Decoder(runtime.decoder(), frequencies, runtime.batch_size)
@@ -41,11 +42,15 @@ class Sam2:
             raise MaskloopError(f"The decoder in {folder} is damaged; tune one again.") from error
 
     def load_encoder(self, folder: Path) -> Encoder:
-        """Load the int8 encoder that `calibrate_encoder` accepted, or else return the usual one."""
-        manifest = self.weights.read_manifest(folder)
-        if manifest and manifest.get("calibration") and isinstance(self.runtime, OpenVinoRuntime):
-            return Encoder(f"{self.encoder.key}-int8-{manifest['calibration']}", self.runtime.encoder(folder))
-        return self.encoder
+        """Return the int8 encoder that `calibrate_encoder` accepted, or else the usual one.
+
+        Asking again is cheap once it has been assigned to `encoder`, so each process can follow the folder.
+        """
+        calibration = (self.weights.read_manifest(folder) or {}).get("calibration")
+        if not (calibration and isinstance(self.runtime, OpenVinoRuntime)):
+            return self._usual_encoder
+        key = f"{self._usual_encoder.key}-int8-{calibration}"
+        return self.encoder if self.encoder.key == key else Encoder(key, self.runtime.encoder(folder))
 
 
 def load_sam2(

@@ -12,7 +12,7 @@ from maskloop.loop import curriculum, gate
 from maskloop.loop.checkpoints import Checkpoint
 from maskloop.loop.curriculum import MIN_IMAGES_TO_JUDGE, Page
 from maskloop.loop.history import Effort
-from maskloop.loop.labeller import outline
+from maskloop.loop.outlining import outline
 from maskloop.loop.scenes import COARSE, Encoders
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError

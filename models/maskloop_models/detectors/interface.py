@@ -3,8 +3,9 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from maskloop_core.progress import Progress
 from maskloop_models.sam2 import Features
 
 MAX_OBJECTS = 300  # in one scene
+
+Box = tuple[float, float, float, float]
 
 
 class Scene(Protocol):
@@ -47,17 +50,12 @@ class Lesson:
 
 @dataclass(frozen=True, slots=True)
 class Detection:
-    box_xyxy: tuple[float, float, float, float]  # in the scene's pixels
+    """One object, with the scene as the unit square."""
+
+    boxes_xyxy: tuple[Box, ...]  # the likeliest first, then others that are worth a prompt
     label: str
     score: float
-
-    @classmethod
-    def listed(cls, scene: Scene, unit_boxes: Tensor, labels: Sequence[str], scores: Tensor) -> list[Self]:
-        boxes = unit_boxes * torch.tensor(scene.size_hw[::-1] * 2)
-        return [
-            cls(tuple(box), label, score)
-            for box, label, score in zip(boxes.tolist(), labels, scores.tolist(), strict=True)
-        ]
+    support: np.ndarray | None = None  # a square grid: how much each cell seems to belong to the object
 
 
 class Detector(Protocol):

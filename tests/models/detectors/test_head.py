@@ -72,8 +72,8 @@ def test_objects_that_touch_do_not_stand_alone():
 def test_a_region_replaces_unsure_boxes_where_objects_stand_alone(stand_alone_share, quality, expected):
     with torch.no_grad():
         maps = maps_of(LEFT, RIGHT, quality=quality) if quality else maps_of(quality=0)
-        boxes = propose(maps, stand_alone_share).boxes_xyxy * 64
-    assert sorted(map(tuple, boxes.round().tolist())) == expected
+        proposals = propose(maps, stand_alone_share)
+    assert sorted(tuple(round(64 * side) for side in each.boxes_xyxy[0]) for each in proposals) == expected
 
 
 def test_peoples_lessons_fill_half_of_the_turns():

@@ -16,6 +16,7 @@ from maskloop_models.detectors.head.targets import Targets, loss
 from maskloop_models.detectors.interface import Detection, Lesson, Scene, labels_in, lesson_order, rate_factor
 from maskloop_models.detectors.warping import Warp
 from maskloop_models.sam2.openvino_runtime import native_precision
+from maskloop_models.sam2.records import GRID
 from maskloop_models.sam2.torch_runtime import autocast
 
 _FULL_STEPS = 1000
@@ -53,9 +54,18 @@ class HeadDetector(nn.Module):
         features = scene.features()
         with autocast("cpu", _precision()):
             maps = self.network(self.network.embed(features))
-        boxes, scores, support = propose(maps, float(self.stand_alone_share))
-        class_ids = self.namer(describe(features, support)).argmax(dim=1)
-        return Detection.listed(scene, boxes, [self.labels[i] for i in class_ids], scores)
+        proposals = propose(maps, float(self.stand_alone_share))
+        if not proposals:
+            return []
+        class_ids = self.namer(describe(features, torch.stack([each.support for each in proposals]))).argmax(
+            dim=1
+        )
+        return [
+            Detection(
+                each.boxes_xyxy, self.labels[class_id], each.score, each.support.view(GRID, GRID).numpy()
+            )
+            for each, class_id in zip(proposals, class_ids, strict=True)
+        ]
 
     def tensors(self) -> dict[str, Tensor]:
         return self.state_dict()

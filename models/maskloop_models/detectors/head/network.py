@@ -11,6 +11,7 @@ from maskloop_models.detectors import dinov2
 from maskloop_models.sam2 import Features
 from maskloop_models.sam2.records import GRID
 
+FINE = 4  # pixels along a cell, in a map of which object each pixel belongs to
 _WIDTH = 48
 _LEVELS = 4
 _SAM_CHANNELS = 256
@@ -28,6 +29,12 @@ class Maps(NamedTuple):
 def cell_centres_xy() -> Tensor:
     steps = torch.arange(GRID) + 0.5
     return torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1).flatten(0, 1)
+
+
+def cell_shares(owners: Tensor, count: int) -> Tensor:
+    """Turn a (256, 256) map of numbers below `count` into (count, 4096): each one's share of each cell."""
+    by_cell = F.pixel_unshuffle(owners[None], FINE).flatten(1).long()
+    return torch.zeros(count, GRID * GRID).scatter_add_(0, by_cell, torch.full(by_cell.shape, 1 / FINE**2))
 
 
 class HeadNetwork(nn.Module):

@@ -13,51 +13,80 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import box_iou, nms
 
-from maskloop_models.detectors.head.network import Maps
-from maskloop_models.detectors.interface import MAX_OBJECTS
+from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
+from maskloop_models.detectors.interface import MAX_OBJECTS, Box
 from maskloop_models.sam2.records import GRID
 
-MIN_SCORE = 0.15
-_FINE = 4  # region pixels along a cell
-_BEST_REGION_SCORE = 0.75  # below that of a sure box, so that objects which do touch are still told apart
+_MIN_QUALITY = 0.15
+_BEST_REGION_QUALITY = 0.75  # below that of a sure box, so that objects which do touch are still told apart
 _SPECK_PIXELS = 5
+_ENLARGED = 1.35  # SAM2 answers a box that is too small with a part of the object, and forgives a large one
 
 
-class Proposals(NamedTuple):
+class Proposal(NamedTuple):
+    boxes_xyxy: tuple[Box, ...]  # on the unit square
+    score: float
+    support: Tensor  # (4096,)
+
+
+class _Guesses(NamedTuple):
     boxes_xyxy: Tensor  # (N, 4) on the unit square
-    scores: Tensor  # (N,)
+    quality: Tensor  # (N,)
     support: Tensor  # (N, 4096): how much each cell belongs to the object
 
 
-def propose(maps: Maps, stand_alone_share: float) -> Proposals:
+def propose(maps: Maps, stand_alone_share: float) -> list[Proposal]:
     voted = _voted(maps)
-    regions = _regions(maps.foreground, _BEST_REGION_SCORE * stand_alone_share**3)
+    regions = _regions(maps.foreground, _BEST_REGION_QUALITY * stand_alone_share**3)
     # A region stands in for the boxes on it, unless one of them is surer than it is.
     lies_on = regions.support @ voted.support.T > 0.5 * voted.support.sum(dim=1)
-    wins = ~(lies_on & (voted.scores > regions.scores[:, None])).any(dim=1)
+    wins = ~(lies_on & (voted.quality > regions.quality[:, None])).any(dim=1)
     stays = ~lies_on[wins].any(dim=0)
-    return Proposals(*(torch.cat([a[wins], b[stays]]) for a, b in zip(regions, voted, strict=True)))
+    # Quality multiplies two chances, of an object and of a fitting box. With several boxes to try,
+    # its root is the better estimate.
+    return [
+        Proposal((tuple(box.tolist()),), float(quality), support)
+        for box, quality, support in zip(*(column[wins] for column in regions), strict=True)
+    ] + [
+        Proposal(_boxes_to_try(box, support), float(quality.sqrt()), support)
+        for box, quality, support in zip(*(column[stays] for column in voted), strict=True)
+    ]
 
 
-def _voted(maps: Maps) -> Proposals:
+def _voted(maps: Maps) -> _Guesses:
     quality, boxes = maps.quality.sigmoid(), maps.boxes_xyxy.clamp(0, GRID) / GRID
-    likely = (quality > MIN_SCORE).nonzero()[:, 0]
+    likely = (quality > _MIN_QUALITY).nonzero()[:, 0]
     seeds = likely[nms(boxes[likely], quality[likely], 0.5)][: 2 * MAX_OBJECTS]
     votes = (box_iou(boxes[seeds], boxes) > 0.5) * quality
     agreed = votes @ boxes / votes.sum(dim=1, keepdim=True)
     kept = nms(agreed, quality[seeds], 0.35)[:MAX_OBJECTS]
-    return Proposals(agreed[kept], quality[seeds][kept], votes[kept])
+    agreed, quality = agreed[kept], quality[seeds][kept]
+
+    # Each cell of foreground goes to the object that its own box is most like, with a bias to sure ones.
+    likeness = box_iou(agreed, boxes)
+    claims = likeness * quality[:, None] ** 2
+    owns = (claims == F.pad(claims, (0, 0, 0, 1)).amax(dim=0)) & (likeness > 0.15)
+    return _Guesses(agreed, quality, owns * F.avg_pool2d(maps.foreground.sigmoid()[None], 2).flatten())
 
 
-def _regions(foreground: Tensor, best_score: float) -> Proposals:
-    side = GRID * _FINE
+def _regions(foreground: Tensor, best_quality: float) -> _Guesses:
+    side = GRID * FINE
     chance = F.interpolate(foreground[None, None], size=side, mode="bilinear")[0, 0].sigmoid().numpy()
     count, regions, stats, _ = cv2.connectedComponentsWithStats((chance > 0.5).view(np.uint8))
-    scores = best_score * np.bincount(regions.ravel(), chance.ravel(), count) / (stats[:, 4] + _SPECK_PIXELS)
-    scores[0] = 0
-    kept = np.argsort(-scores)[: min(MAX_OBJECTS, np.count_nonzero(scores > MIN_SCORE))]
-    boxes = np.hstack([stats[kept, :2], stats[kept, :2] + stats[kept, 2:4]]) / side
-    support = (regions == kept[:, None, None]).reshape(-1, GRID, _FINE, GRID, _FINE).mean((2, 4), np.float32)
-    return Proposals(
-        torch.tensor(boxes).float(), torch.tensor(scores[kept]).float(), torch.from_numpy(support).flatten(1)
+    quality = (
+        best_quality * np.bincount(regions.ravel(), chance.ravel(), count) / (stats[:, 4] + _SPECK_PIXELS)
     )
+    quality[0] = 0
+    kept = np.argsort(-quality)[: min(MAX_OBJECTS, np.count_nonzero(quality > _MIN_QUALITY))]
+    boxes = np.hstack([stats[kept, :2], stats[kept, :2] + stats[kept, 2:4]]) / side
+    support = cell_shares(torch.from_numpy(regions), count)[kept]
+    return _Guesses(torch.tensor(boxes).float(), torch.tensor(quality[kept]).float(), support)
+
+
+def _boxes_to_try(voted: Tensor, support: Tensor) -> tuple[Box, ...]:
+    centre, half = (voted[:2] + voted[2:]) / 2, (voted[2:] - voted[:2]) / 2 * _ENLARGED
+    boxes = [voted, torch.cat([centre - half, centre + half]).clamp(0, 1)]
+    x, y, width, height = cv2.boundingRect((support > 0.4).view(GRID, GRID).numpy().view(np.uint8))
+    if width:
+        boxes.insert(1, torch.tensor([x, y, x + width, y + height]) / GRID)
+    return tuple(tuple(box.tolist()) for box in boxes)

@@ -14,13 +14,12 @@ from torchvision.ops import generalized_box_iou_loss
 from maskloop_core.label_map import instance_map
 from maskloop_core.mask import Window
 from maskloop_core.rescaling import resampled
-from maskloop_models.detectors.head.network import Maps
+from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
 from maskloop_models.detectors.interface import Lesson
 from maskloop_models.detectors.warping import Warp
 from maskloop_models.sam2.records import GRID
 
-_FINE = 4  # target pixels along a cell
-_SIDE_HW = (GRID * _FINE,) * 2
+_SIDE_HW = (GRID * FINE,) * 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +41,7 @@ class Targets:
 
     def coverage(self) -> Tensor:
         """Return (N, 4096): the share of each cell that each instance fills."""
-        by_cell = F.pixel_unshuffle(self.owners[None], _FINE).flatten(1).long()
-        shares = torch.zeros(len(self.boxes_xyxy) + 1, GRID * GRID)
-        return shares.scatter_add_(0, by_cell, torch.full(by_cell.shape, 1 / _FINE**2))[1:]
+        return cell_shares(self.owners, len(self.boxes_xyxy) + 1)[1:]
 
     def stand_alone(self) -> np.ndarray:
         """Tell, for each instance, whether it is much the same as one connected region of foreground."""

@@ -85,7 +85,9 @@ class YoloDetector:
         boxes = (rows[:, :4] / INPUT_PX).clamp(0, 1)
         likely = (scores > _MIN_SCORE).nonzero()[:, 0]
         kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)][:MAX_OBJECTS]
-        return Detection.listed(scene, boxes[kept], [self.labels[i] for i in class_ids[kept]], scores[kept])
+        return [
+            Detection((tuple(boxes[i].tolist()),), self.labels[class_ids[i]], float(scores[i])) for i in kept
+        ]
 
     def tensors(self) -> dict[str, Tensor]:
         return self._network.state_dict()

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import typer
-from loop_bench import WORK, Bench, WorkOption, first, print_row, title
 from matplotlib.figure import Figure
 
+from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
 from maskloop.loop.history import Effort
 from maskloop_core.formats import read_dataset
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from statistics import fmean
 
 import typer
-from loop_bench import WORK, Bench, WorkOption, first, print_row, title
 
+from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
 from maskloop.loop.self_training import SelfTraining
 from maskloop_core.formats import read_dataset
 from maskloop_core.notes import Notes

@@ -13,8 +13,8 @@ from statistics import fmean
 
 import numpy as np
 import typer
-from loop_bench import WORK, Bench, WorkOption, first, print_row, title
 
+from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
 from maskloop.embeddings import View
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.formats import read_dataset

@@ -28,6 +28,7 @@ class Checkpoint:
     trial: Detector  # the same before it met the held-out images, so these can still judge it
     seen: frozenset[str]  # the images that `trial` learned from, in this round or an earlier one
     tiling: Tiling
+    threshold: float
 
 
 def publish(folder: Path, record: Round, checkpoint: Checkpoint) -> Round:
@@ -66,7 +67,11 @@ def load(folder: Path, record: Round) -> Checkpoint | None:
         return restored
 
     return Checkpoint(
-        detector("final"), detector("trial"), frozenset(facts["seen"]), Tiling.from_json(facts["tiling"])
+        detector("final"),
+        detector("trial"),
+        frozenset(facts["seen"]),
+        Tiling.from_json(facts["tiling"]),
+        record.threshold,
     )
 
 

@@ -12,7 +12,6 @@ from maskloop.embeddings import EmbeddingStore
 from maskloop.loop import checkpoints, decoder_tuning, history, ranking
 from maskloop.loop.checkpoints import Checkpoint
 from maskloop.loop.decoders import Decoders, Tuning
-from maskloop.loop.gate import DEFAULT_THRESHOLD
 from maskloop.loop.history import Effort, Round
 from maskloop.loop.labeller import Labeller
 from maskloop.loop.rounds import Trainer
@@ -58,10 +57,11 @@ class Loop:
                 promoted=outcome.promoted,
                 reason=outcome.reason,
                 score=outcome.verdict.f1 if outcome.verdict else None,
-                threshold=outcome.verdict.threshold if outcome.verdict else DEFAULT_THRESHOLD,
+                threshold=outcome.checkpoint.threshold,
                 images=len(labelled.samples),
                 held_out=outcome.held_out,
                 classes=outcome.checkpoint.final.labels,
+                close_ups=outcome.checkpoint.tiling.close_ups,
                 detector=self._detector,
                 encoder=self._encoders.sam.encoder.key,
                 effort=effort,

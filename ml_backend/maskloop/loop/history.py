@@ -26,6 +26,7 @@ class Round(Record):
     images: int
     held_out: int
     classes: tuple[str, ...]  # those that it was shown
+    close_ups: bool = False  # the labelled objects fill much of the frame
     detector: str
     encoder: str
     effort: Effort

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from maskloop.loop.outlining import outline
 from maskloop.loop.scenes import COARSE, Encoders
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
+from maskloop_core.metrics import Comparison
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
-from maskloop_models.detectors.catalog import build_detector
+from maskloop_models.detectors.catalog import DEFAULT, build_detector
 from maskloop_models.detectors.interface import Detector, Lesson, labels_in
 from maskloop_models.sam2.records import INPUT_PX
 
@@ -74,13 +75,16 @@ class Trainer:
             torch.manual_seed(self.seed)
             start, seen = build_detector(self.detector), frozenset()
         trial = self._fitted(start, study, _TRIAL_SHARE if exam else 1)
-        checkpoint = Checkpoint(trial, trial, seen | {page.sample.name for page in study}, tiling)
+        checkpoint = Checkpoint(
+            trial, trial, seen | {page.sample.name for page in study}, tiling, gate.DEFAULT_THRESHOLD
+        )
         if not exam:
             return Outcome(
                 checkpoint, True, "No image can be spared to judge by yet, so the newest round serves."
             )
 
-        verdict = self._judged(trial, exam)
+        verdict = gate.judge(self._answers(trial, exam))
+        checkpoint = replace(checkpoint, threshold=verdict.threshold)
         promoted, reason = self._compared(verdict, exam, labels_in(_lessons(everything)), serving)
         if promoted:
             checkpoint = replace(checkpoint, final=self._fitted(trial, everything, 1 - _TRIAL_SHARE))
@@ -94,7 +98,7 @@ class Trainer:
             return True, f"{result}, and no other round can serve."
         if tuple(labels) != serving.final.labels:
             return True, f"{result}, and the round before knew other classes."
-        before = self._judged(serving.trial, exam)
+        before = gate.judge(self._answers(serving.trial, exam), serving.threshold)
         return verdict.edits <= before.edits, f"{result}, against {before.edits} before."
 
     def _tiling(self, labelled: Dataset) -> Tiling:
@@ -109,6 +113,8 @@ class Trainer:
         return self._encoded(curriculum.pages_of(ordered, tiling, self.encoders, _PLANS[self.effort].pages))
 
     def _variants(self, pages: Sequence[Page]) -> list[Page]:
+        if self.detector != DEFAULT:
+            return []  # a YOLO varies the pixels itself
         reviewed = [page for page in pages if curriculum.is_reviewed(page.sample)]
         reviewed.sort(key=lambda page: page.sample.name)
         return self._encoded(curriculum.variants_of(reviewed, _PLANS[self.effort].variants))
@@ -126,12 +132,10 @@ class Trainer:
         detector.fit(_lessons(pages), share * _PLANS[self.effort].schedule, self.seed, self.progress)
         return detector
 
-    def _judged(self, detector: Detector, exam: Sequence[Page]) -> gate.Verdict:
-        images = []
+    def _answers(self, detector: Detector, exam: Sequence[Page]) -> Iterator[Comparison]:
         for done, page in enumerate(exam):
             self.progress("Judging the detector", done, len(exam))
-            images.append((page.instances, outline(detector, self.encoders.sam.decoder, page.scene)))
-        return gate.judge(images)
+            yield page.instances, outline(detector, self.encoders.sam.decoder, page.scene)
 
 
 def _lessons(pages: Sequence[Page]) -> list[Lesson]:

@@ -93,7 +93,8 @@ class _Projection(nn.Linear):
     def forward(self, grid: Tensor) -> Tensor:
         weight = self.weight * F.dropout(self.scale, _CHANNEL_DROPOUT, self.training)
         bias = self.bias - (weight * self.mean).sum(dim=1)
-        return F.linear(grid.float(), weight, bias)[None].permute(0, 3, 1, 2)
+        grid = grid if torch.is_autocast_enabled("cpu") else grid.float()
+        return F.linear(grid, weight, bias)[None].permute(0, 3, 1, 2)
 
 
 class _Block(nn.Module):

@@ -45,12 +45,10 @@ class Targets:
 
     def stand_alone(self) -> np.ndarray:
         """Tell, for each instance, whether it is much the same as one connected region of foreground."""
-        owners = self.owners.numpy().ravel()
-        _, regions = cv2.connectedComponents((self.owners.numpy() > 0).view(np.uint8), connectivity=4)
-        regions = regions.ravel()
-        (owner, region), shared = np.unique(
-            [owners[owners > 0], regions[owners > 0]], axis=1, return_counts=True
-        )
+        count, regions = cv2.connectedComponents((self.owners.numpy() > 0).view(np.uint8), connectivity=4)
+        owners, regions = self.owners.numpy().ravel(), regions.ravel()
+        pairs, shared = np.unique((owners * count + regions)[owners > 0], return_counts=True)
+        owner, region = np.divmod(pairs, count)
         either = np.bincount(owners)[owner] + np.bincount(regions)[region] - shared
         return np.isin(np.unique(owner), owner[shared > 0.7 * either])
 

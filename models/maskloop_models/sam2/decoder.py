@@ -1,12 +1,13 @@
 """From features and prompts to masks, whichever runtime does the work."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from maskloop_core.mask import Mask, Window
+from maskloop_core.mask import Window
 from maskloop_models.sam2.inputs import (
     BLOCK,
     LOGITS_OF_CELL,
@@ -22,6 +23,11 @@ from maskloop_models.sam2.refinement import choose_candidate, obeying_clicks, st
 
 _WHOLE = Window(0, 0, GRID, GRID)
 _BOX_MARGIN_CELLS, _POINT_MARGIN_CELLS = 2, 8
+
+
+class _Answer(NamedTuple):
+    logits: np.ndarray  # (16 * cells,)
+    score: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +52,12 @@ class Decoder:
         while True:
             window = _window_around(extent_xy, margin)
             cells = cells_around(window)
-            [(logits, score)] = self._predict(features, size_hw, [prompt], cells)
-            covered_xy = _covered_cells_xy(logits, cells)
-            if not covered_xy.size or _holds(window, _window_around(covered_xy, 1)):
-                return ScoredMask(_to_mask(logits, cells, window, size_hw, prompt), score)
+            for [answer] in self._stages(features, size_hw, [prompt], cells):
+                covered_xy = _covered_cells_xy(answer.logits, cells)
+                if covered_xy.size and not _holds(window, _window_around(covered_xy, 1)):
+                    break
+            else:
+                return _scored_mask(answer, cells, window, size_hw, prompt)
             extent_xy, margin = np.vstack([extent_xy, covered_xy]), margin + _BOX_MARGIN_CELLS
 
     def _decode_in_batches(
@@ -62,19 +70,19 @@ class Decoder:
         for alike in by_shape.values():
             for start in range(0, len(alike), batch_size):
                 batch = alike[start : start + batch_size]
-                answers = self._predict(features, size_hw, batch, cells)
-                for prompt, (logits, score) in zip(batch, answers, strict=True):
-                    masks[prompt] = ScoredMask(_to_mask(logits, cells, _WHOLE, size_hw, prompt), score)
+                *_, answers = self._stages(features, size_hw, batch, cells)
+                for prompt, answer in zip(batch, answers, strict=True):
+                    masks[prompt] = _scored_mask(answer, cells, _WHOLE, size_hw, prompt)
         return [masks[prompt] for prompt in prompts]
 
-    def _predict(
+    def _stages(
         self, features: Features, size_hw: tuple[int, int], prompts: Sequence[Prompt], cells: Cells
-    ) -> list[tuple[np.ndarray, float]]:
-        """Return the logits of the cells, and a score, for each of some prompts of one shape."""
+    ) -> Iterator[list[_Answer]]:
+        """Answer some prompts of one shape, stage by stage. The last answers are the final ones."""
         image = cell_inputs(features, cells)
-        answers: list[tuple[np.ndarray, float]] = []
+        answers: list[_Answer] = []
         for stage in zip(*map(stages_of, prompts), strict=True) if self.refine else [tuple(prompts)]:
-            previous = previous_inputs([logits for logits, _ in answers] or [None], len(cells.ids))
+            previous = previous_inputs([answer.logits for answer in answers] or [None], len(cells.ids))
             outputs = self.graph(*image, *previous, *prompt_inputs(stage, size_hw, self.frequencies))
             answers = []
             for prompt, candidates, scores in zip(stage, *outputs, strict=True):
@@ -82,8 +90,8 @@ class Decoder:
                 logits = candidates[best]
                 if self.refine:
                     logits = obeying_clicks(logits, cells, prompt, size_hw)
-                answers.append((logits, float(scores[best])))
-        return answers
+                answers.append(_Answer(logits, float(scores[best])))
+            yield answers
 
 
 def _window_around(points_xy: np.ndarray, margin: float) -> Window:
@@ -103,10 +111,10 @@ def _covered_cells_xy(logits: np.ndarray, cells: Cells) -> np.ndarray:
     return np.column_stack([columns, rows]) + 0.5
 
 
-def _to_mask(
-    logits: np.ndarray, cells: Cells, window: Window, size_hw: tuple[int, int], prompt: Prompt
-) -> Mask:
+def _scored_mask(
+    answer: _Answer, cells: Cells, window: Window, size_hw: tuple[int, int], prompt: Prompt
+) -> ScoredMask:
     grid = np.empty((LOGIT_GRID, LOGIT_GRID), np.float32)
-    grid.ravel()[LOGITS_OF_CELL[cells.ids].ravel()] = logits
+    grid.ravel()[LOGITS_OF_CELL[cells.ids].ravel()] = answer.logits
     filled = Window(*(edge * LOGIT_GRID // GRID for edge in window))
-    return logits_to_mask(grid[filled.slices], filled[:2], size_hw, prompt)
+    return ScoredMask(logits_to_mask(grid[filled.slices], filled[:2], size_hw, prompt), answer.score)

@@ -52,14 +52,20 @@ def _without_noise(logits: np.ndarray, clicks_xy: np.ndarray) -> np.ndarray:
 
 
 def _enlarged(logits: np.ndarray, origin_xy: np.ndarray, scale_xy: np.ndarray) -> Mask:
-    """Threshold the bilinear enlargement of the logits."""
-    low = np.rint(origin_xy * scale_xy).astype(int)
-    size_xy = np.rint((origin_xy + logits.shape[::-1]) * scale_xy).astype(int) - low
-    if not size_xy.all():
-        return EMPTY_MASK
-    pixel_to_logit = np.column_stack([np.diag(1 / scale_xy), (low + 0.5) / scale_xy - 0.5 - origin_xy])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    enlarged = cv2.warpAffine(
-        logits, pixel_to_logit, size_xy.tolist(), flags=flags, borderMode=cv2.BORDER_REPLICATE
-    )
-    return Mask.from_array(enlarged > 0, tuple(low.tolist()))
+    """Threshold the bilinear enlargement of the logits, by finding where each row of pixels crosses zero."""
+    left, top = np.rint(origin_xy * scale_xy).astype(int).tolist()
+    right, bottom = np.rint((origin_xy + logits.shape[::-1]) * scale_xy).astype(int).tolist()
+    height, width = bottom - top, right - left
+    # The border repeats, as interpolation needs, and then turns negative, so that every run ends.
+    logits = cv2.copyMakeBorder(logits, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    logits = cv2.copyMakeBorder(logits, 0, 0, 1, 1, cv2.BORDER_CONSTANT, value=[-1])
+    y = (np.arange(top, bottom) + 0.5) / scale_xy[1] - origin_xy[1] + 0.5
+    above = np.clip(y.astype(int), 0, len(logits) - 2)
+    tall = logits[above] + np.diff(logits, axis=0)[above] * (y - above).astype(np.float32)[:, None]
+
+    rows, columns = np.divmod(np.flatnonzero(np.diff(tall > 0, axis=1)), tall.shape[1] - 1)
+    before, after = tall[rows, columns], tall[rows, columns + 1]
+    x = (columns + before / (before - after) - 1.5 + origin_xy[0]) * scale_xy[0]
+    flips = rows * width + np.clip(np.ceil(x - 0.5).astype(int) - left, 0, width)
+    runs = np.diff(flips, prepend=0, append=height * width)
+    return Mask.from_array(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width), (left, top))

@@ -105,7 +105,6 @@ def test_only_the_last_stages_that_name_an_object_are_replayed(box, positive, cl
 
 @pytest.mark.parametrize("seed", range(12))
 def test_enlarging_a_crop_equals_enlarging_the_whole_grid(seed):
-    """OpenCV warps in steps of 1/32, which can move a pixel on the very edge."""
     rng = np.random.default_rng(seed)
     size_hw = tuple(rng.integers(60, 1500, 2).tolist())
     rows, columns = np.mgrid[:256, :256]
@@ -113,7 +112,7 @@ def test_enlarging_a_crop_equals_enlarging_the_whole_grid(seed):
     logits = (radius - np.hypot(rows - y, columns - x)).astype(np.float32)
     expected = Mask.from_array(cv2.resize(logits, size_hw[::-1]) > 0)
     x0, y0 = max(int(x - radius) - 3, 0), max(int(y - radius) - 3, 0)
-    assert logits_to_mask(logits[y0:, x0:], (x0, y0), size_hw, ANY_BOX).iou(expected) > 0.995
+    assert logits_to_mask(logits[y0:, x0:], (x0, y0), size_hw, ANY_BOX).iou(expected) > 0.9999
 
 
 def test_specks_and_pinholes_go_unless_they_were_clicked():

@@ -29,6 +29,12 @@ def model_version(resources: Resources, project: ProjectKey) -> str:
     return f"{TITLE}-round-{serving.number}" if serving else NO_MODEL_VERSION
 
 
+def has_close_ups(resources: Resources, project: ProjectKey) -> bool:
+    """The project's objects fill much of the frame, so clicks need no tiles."""
+    serving = serving_round(resources.workspace.project(project).rounds)
+    return bool(serving and serving.close_ups)
+
+
 def task_images(
     resources: Resources, project: ProjectKey, task: Json, config: LabelConfig
 ) -> dict[int | None, Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from maskloop.embeddings import EmbeddingStore
@@ -27,6 +28,7 @@ class Resources:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.workspace = Workspace(settings.workspace)
+        self._encoders = self.workspace.state / "encoders"
         self._sam: Sam2 | None = None
         self._sam_lock = threading.Lock()
         self._loops: dict[ProjectKey, Loop] = {}
@@ -79,7 +81,12 @@ class Resources:
         with self._sam_lock:
             if self._sam is None:
                 self._sam = load_sam2(self.settings.sam2, device=self.settings.device, progress=progress)
+            # Following the folder makes every process change to a calibrated encoder together.
+            self._sam.encoder = self._sam.load_encoder(self._encoders / self._sam.weights.digest)
             return self._sam
+
+    def encoder_folder(self) -> Path:
+        return self._encoders / self.sam().weights.digest
 
     def loop(self, project: ProjectKey) -> Loop:
         from maskloop.loop.engine import Loop

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     RANK = "rank"  # choose the next tasks of the informative order
     ZOOM = "zoom"  # encode the tiles of a large image that comes next
     POLISH = "polish"  # a thorough round and decoder tuning, given up when a quick round is due
+    CALIBRATE = "calibrate"  # make the int8 encoder
     EXPORT = "export"  # a download for the status page
     COMMAND = "command"  # a command line handed in by `maskloop submit`
 
@@ -29,7 +30,7 @@ class Kind(StrEnum):
 # A worker runs one job of each lane at a time, so a round never holds up the next image. Urgent kinds first.
 LANES = (
     (Kind.SYNC, Kind.PREPARE),
-    (Kind.TRAIN, Kind.WARM_UP, Kind.RANK, Kind.ZOOM, Kind.BACKLOG, Kind.POLISH),
+    (Kind.TRAIN, Kind.WARM_UP, Kind.RANK, Kind.ZOOM, Kind.BACKLOG, Kind.CALIBRATE, Kind.POLISH),
     (Kind.EXPORT, Kind.COMMAND),
 )
 
@@ -40,7 +41,7 @@ class Job(BaseModel):
     kind: Kind
     project: ProjectKey | None = None
     task_ids: tuple[int, ...] = ()
-    version: str = ""  # of the pre-labels, so that preparing a task again after a round is another job
+    version: str = ""  # of the models, so that preparing a task again after a round is another job
     rank: int | None = None  # the task's place in the informative order
     arguments: tuple[str, ...] = ()
 

@@ -11,7 +11,6 @@ from maskloop.jobs.rounds import giving_way
 from maskloop.prelabelling import task_images
 from maskloop.resources import Resources
 from maskloop.studio.api import Json, Studio
-from maskloop.studio.labels import training_set
 from maskloop.studio.predictions import UNTOUCHED
 from maskloop.workspace import ProjectKey
 from maskloop_core.errors import UnreadableImageError
@@ -24,16 +23,23 @@ _IDS_PER_REQUEST = 300
 
 def rank_candidates(resources: Resources, job: Job, progress: Progress) -> None:
     """Pick the next tasks from a random few of the untouched ones: the most informative and varied first."""
-    key, studio, ahead = job.project_key, resources.studio, resources.settings.ahead
-    config = parse_config(studio.project(key.id)["label_config"])
-    task_ids: dict[Path, int] = {}
-    for task in _candidates(studio, key, _CANDIDATES_PER_PLACE * ahead):
-        with suppress(UnreadableImageError):
-            for path in task_images(resources, key, task, config).values():
-                task_ids.setdefault(path, task["id"])
-    labelled = [sample.path for sample in training_set(resources.labels(key).refresh(config), config).samples]
+    key, ahead = job.project_key, resources.settings.ahead
+    task_ids = random_untouched_images(resources, key, _CANDIDATES_PER_PLACE * ahead)
+    config = parse_config(resources.studio.project(key.id)["label_config"])
+    labelled = [sample.path for task in resources.labels(key).refresh(config) for sample in task.samples]
     best = resources.loop(key).rank(list(task_ids), labelled, ahead, giving_way(resources, job, progress))
     queue_upcoming(resources, key, list(dict.fromkeys(task_ids[path] for path in best)), ranked=True)
+
+
+def random_untouched_images(resources: Resources, project: ProjectKey, tasks: int) -> dict[Path, int]:
+    """Return the readable images of that many untouched tasks, each with its task's id."""
+    config = parse_config(resources.studio.project(project.id)["label_config"])
+    task_ids: dict[Path, int] = {}
+    for task in _candidates(resources.studio, project, tasks):
+        with suppress(UnreadableImageError):
+            for path in task_images(resources, project, task, config).values():
+                task_ids.setdefault(path, task["id"])
+    return task_ids
 
 
 def _candidates(studio: Studio, project: ProjectKey, count: int) -> list[Json]:

@@ -7,7 +7,7 @@ from maskloop import zoom
 from maskloop.embeddings import View
 from maskloop.jobs.job import Job, Kind
 from maskloop.jobs.rounds import giving_way
-from maskloop.prelabelling import NO_MODEL_VERSION, model_version, prelabel, task_images
+from maskloop.prelabelling import NO_MODEL_VERSION, has_close_ups, model_version, prelabel, task_images
 from maskloop.resources import Resources
 from maskloop.status.notes import note_failure
 from maskloop.studio.api import Json
@@ -31,7 +31,7 @@ _SCORE_PER_RANK = 1e-4  # the label stream serves the lowest score first, and an
 def queue_upcoming(
     resources: Resources, project: ProjectKey, task_ids: Sequence[int], *, ranked: bool
 ) -> None:
-    version = model_version(resources, project)
+    version = f"{model_version(resources, project)} {resources.sam().encoder.key}"
     for place, task_id in enumerate(task_ids):
         rank = place if ranked else None
         resources.queue.put(
@@ -84,7 +84,7 @@ def encode_tiles(resources: Resources, job: Job, progress: Progress) -> None:
     config = parse_config(studio.project(key.id)["label_config"])
     for task in studio.tasks(key.id, job.task_ids):
         for path in task_images(resources, key, task, config).values():
-            views = zoom.views_ahead(path, read_size_hw(path))[1:]
+            views = zoom.views_ahead(path, read_size_hw(path), close_ups=has_close_ups(resources, key))[1:]
             resources.store.prepare(resources.sam().encoder, views, giving_way(resources, job, progress))
 
 

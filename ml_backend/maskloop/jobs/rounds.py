@@ -68,9 +68,15 @@ def due(
     project.round_due.unlink(missing_ok=True)
     if not has_objects or len(annotations) < _MIN_IMAGES_TO_POLISH or (changes and resources.settings.batch):
         return None
-    pause = datetime.now(UTC) - max(datetime.fromisoformat(task.changed_at) for task in tasks)
     has_grown = len(annotations) >= max(_BUSY_IMAGES_TO_POLISH, _GROWTH_TO_POLISH * trained.polished_tasks)
-    return Kind.POLISH if trained.polished != _digest(annotations) and (pause > _PAUSE or has_grown) else None
+    return (
+        Kind.POLISH if trained.polished != _digest(annotations) and (is_paused(tasks) or has_grown) else None
+    )
+
+
+def is_paused(tasks: list[LabelledTask]) -> bool:
+    since = datetime.now(UTC) - _PAUSE
+    return all(datetime.fromisoformat(task.changed_at) < since for task in tasks)
 
 
 def warm_up(resources: Resources, job: Job, progress: Progress) -> None:

@@ -4,6 +4,7 @@ import logging
 from http import HTTPStatus
 
 from maskloop.jobs import rounds
+from maskloop.jobs.calibrating import WORTHWHILE_TASKS, is_calibrated
 from maskloop.jobs.job import Job, Kind
 from maskloop.jobs.preparing import queue_backlog, queue_upcoming, shows_prelabels
 from maskloop.prelabelling import NO_MODEL_VERSION, model_version
@@ -29,25 +30,25 @@ def sync(resources: Resources, job: Job, progress: Progress) -> None:
     tasks = resources.labels(folder.key).refresh(config, progress)
     if kind := rounds.due(resources, folder, tasks, config):
         resources.queue.put(Job(kind=kind, project=folder.key))
+    LabelSummary.of(project["title"], config.classes, tasks).save(LabelSummary.path(folder))
+    resources.queue.put(Job(kind=Kind.WARM_UP, project=folder.key))
 
-    version = model_version(resources, folder.key)
-    ahead = resources.settings.ahead
+    version, ahead = model_version(resources, folder.key), resources.settings.ahead
+    upcoming, untouched = resources.studio.find_tasks(project["id"], *UNTOUCHED, fields="id", limit=ahead)
     if project["sampling"] == INFORMATIVE_ORDER:
         name_backend_after(resources.studio, project, version, resources.settings.credentials)
         # Ranked again after each round, and whenever half of the ranked tasks may have been used up.
-        half_batches = str(2 * len(tasks) // ahead)
-        resources.queue.put(
-            Job(kind=Kind.RANK, project=folder.key, version=version, arguments=(half_batches,))
-        )
+        progress_mark = str(2 * untouched // ahead)
+        resources.queue.put(Job(kind=Kind.RANK, project=folder.key, version=f"{version} {progress_mark}"))
     else:
-        upcoming, _ = resources.studio.find_tasks(project["id"], *UNTOUCHED, fields="id", limit=ahead)
         queue_upcoming(resources, folder.key, [task["id"] for task in upcoming], ranked=False)
-    resources.queue.put(Job(kind=Kind.WARM_UP, project=folder.key))
+
     if version != NO_MODEL_VERSION and shows_prelabels(project):
         requested = sorted(int(path.name) for path in folder.requested.glob("[0-9]*"))[:_BACKLOG_TASKS]
         backlog = requested or outdated_task_ids(resources.studio, project["id"], version, _BACKLOG_TASKS)
         queue_backlog(resources, folder.key, backlog)
-    LabelSummary.of(project["title"], config.classes, tasks).save(LabelSummary.path(folder))
+    if untouched >= WORTHWHILE_TASKS and rounds.is_paused(tasks) and not is_calibrated(resources):
+        resources.queue.put(Job(kind=Kind.CALIBRATE, project=folder.key))
 
 
 def _find(resources: Resources, folder: ProjectFolder) -> Json | None:

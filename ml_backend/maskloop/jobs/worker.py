@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import psutil
 
-from maskloop.jobs import deliveries, ordering, preparing, rounds, sync
+from maskloop.jobs import calibrating, deliveries, ordering, preparing, rounds, sync
 from maskloop.jobs.job import LANES, Job, Kind
 from maskloop.resources import Resources
 from maskloop.settings import Settings
@@ -33,6 +33,7 @@ _WORK: dict[Kind, tuple[str, Callable[[Resources, Job, Progress], None]]] = {
     Kind.WARM_UP: ("Loading the detector", rounds.warm_up),
     Kind.RANK: ("Choosing the next images", ordering.rank_candidates),
     Kind.POLISH: ("Refining the models", rounds.train),
+    Kind.CALIBRATE: ("Calibrating a faster encoder", calibrating.calibrate),
     Kind.EXPORT: ("Exporting", deliveries.export),
     Kind.COMMAND: ("A submitted command", deliveries.run_command),
 }
@@ -114,6 +115,7 @@ class Worker:
 
 def _yield_to_clicks() -> None:
     """Take the lowest priority. On Linux it belongs to a thread, so this comes before any is started."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or PyTorch's threads spin while one is held up
     if sys.platform == "win32":
         psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS)
     else:

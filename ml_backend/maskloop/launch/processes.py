@@ -59,6 +59,9 @@ class Service:
     def wait(self) -> int:
         return self._process.wait()
 
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
     def ports(self) -> set[int]:
         """Return the ports on which the process listens."""
         with suppress(psutil.NoSuchProcess):

@@ -8,7 +8,7 @@ import numpy as np
 from maskloop import zoom
 from maskloop.jobs.job import Job, Kind
 from maskloop.jobs.rounds import request_round
-from maskloop.prelabelling import model_version, prelabel
+from maskloop.prelabelling import has_close_ups, model_version, prelabel
 from maskloop.resources import Resources
 from maskloop.server.clicks import Clicks, Draft
 from maskloop.server.hints import Hints
@@ -107,7 +107,10 @@ class Backend:
             draft = Draft(saved.updated_at, saved.region_ids, boxes)
 
         encoder, decoder = self.resources.sam().encoder, self.resources.decoder(project)
-        segment = partial(zoom.segment, self.resources.store, encoder, decoder, path, size_hw)
+        close_ups = has_close_ups(self.resources, project)
+        segment = partial(
+            zoom.segment, self.resources.store, encoder, decoder, path, size_hw, close_ups=close_ups
+        )
         objects = self._clicks.answer((project, task.id, path), prompts, draft, segment)
         for target, found in objects:
             label = dict(config.aliases).get(target.anchor.label or "", target.anchor.label)

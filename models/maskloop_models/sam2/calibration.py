@@ -102,7 +102,8 @@ def _exam(sam: Sam2, reference: Encoder, pixels: list[np.ndarray]) -> list[_Ques
     clicks = [Prompt(None, ((x, y),), (True,)) for y in spots for x in spots]
     exam = []
     for rgb in pixels:
-        features, objects = reference.encode(rgb), []
+        features = reference.encode(rgb)
+        objects: list[Mask] = []
         for found in sam.decoder.decode(features, _SIZE_HW, clicks):
             if found.mask and found.score >= 0.7 and all(found.mask.iou(other) < 0.5 for other in objects):
                 objects.append(found.mask)

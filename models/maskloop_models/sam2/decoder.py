@@ -82,7 +82,8 @@ class Decoder:
         image = cell_inputs(features, cells)
         answers: list[_Answer] = []
         for stage in zip(*map(stages_of, prompts), strict=True) if self.refine else [tuple(prompts)]:
-            previous = previous_inputs([answer.logits for answer in answers] or [None], len(cells.ids))
+            masks: list[np.ndarray | None] = [answer.logits for answer in answers]
+            previous = previous_inputs(masks or [None], len(cells.ids))
             outputs = self.graph(*image, *previous, *prompt_inputs(stage, size_hw, self.frequencies))
             answers = []
             for prompt, candidates, scores in zip(stage, *outputs, strict=True):

@@ -101,14 +101,18 @@ def _merge(conv: nn.Conv2d, parts: Tensor) -> Tensor:
 
 def _split_in_four(conv: nn.ConvTranspose2d, cells: Tensor, skip: Tensor) -> Tensor:
     """So is a 2x2 transposed convolution of stride 2."""
+    assert conv.bias is not None
     weight = conv.weight.permute(2, 3, 1, 0).flatten(0, 2)
     split = functional.linear(cells, weight, torch.cat([conv.bias] * 4)) + skip
     return split.reshape(cells.shape[0], -1, conv.out_channels)
 
 
 def _tokens_read_tokens(attention: Sam2Attention, placed: Tensor, tokens: Tensor) -> Tensor:
-    projected = attention.q_proj(placed), attention.k_proj(placed), attention.v_proj(tokens)
-    read = functional.scaled_dot_product_attention(*(_by_head(attention, part) for part in projected))
+    read = functional.scaled_dot_product_attention(
+        _by_head(attention, attention.q_proj(placed)),
+        _by_head(attention, attention.k_proj(placed)),
+        _by_head(attention, attention.v_proj(tokens)),
+    )
     return attention.o_proj(read.transpose(1, 2).flatten(2))
 
 

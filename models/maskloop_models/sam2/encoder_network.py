@@ -115,6 +115,7 @@ def _multiplied_out(first: nn.Conv2d, second: nn.Conv2d | None = None) -> nn.Lin
     """Turn a 1x1 convolution, or two in a row, into one layer."""
     if second is None:
         return _linear(first.weight.flatten(1), first.bias)
+    assert first.bias is not None
     weight = second.weight.flatten(1)
     return _linear(weight @ first.weight.flatten(1), functional.linear(first.bias, weight, second.bias))
 

@@ -116,7 +116,7 @@ def _with_surprise(cover: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _sample_cells(cover: np.ndarray, prompt: Prompt, rng: np.random.Generator) -> Cells:
     """Favour the cells near the object. Priority sampling gives counts that keep sums over cells unbiased."""
     step = LOGIT_GRID // GRID
-    outside = ~cover.reshape(GRID, step, GRID, step).any(axis=(1, 3))
+    outside = cover.reshape(GRID, step, GRID, step).max(axis=(1, 3)) == 0
     distance = cv2.distanceTransform(outside.view(np.uint8), cv2.DIST_L2, 3)
     reach = max(2, 0.3 * np.count_nonzero(~outside) ** 0.5)
     importance = (1 + (distance / reach) ** 2) ** -1.5 + 0.01
@@ -135,5 +135,5 @@ def _filled_in(logits: np.ndarray, cells: Cells) -> Mask:
     # OpenCV numbers the sampled cells from 1 in raster order, which is the order of `cells.ids`.
     _, nearest = cv2.distanceTransformWithLabels(unsampled, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
     grid = np.empty(GRID_HW, bool)
-    grid.ravel()[LOGITS_OF_CELL] = (logits > 0).reshape(len(cells.ids), -1)[nearest.ravel() - 1]
+    grid.ravel()[LOGITS_OF_CELL] = (logits > 0).reshape(len(cells.ids), -1)[nearest.ravel().astype(int) - 1]
     return Mask.from_array(grid)

@@ -8,7 +8,7 @@ from maskloop_models.sam2.records import LOGIT_GRID, Prompt
 
 # A piece or hole is noise if it is below both of these.
 _NOISE_LOGITS = 32
-_NOISE_SHARE_OF_OBJECT = 0.05
+_NOISE_SHARE_OF_LARGEST_PIECE = 0.05
 
 
 def logits_to_mask(
@@ -21,7 +21,7 @@ def logits_to_mask(
     scale_xy = np.array(size_hw[::-1]) / LOGIT_GRID
     clicks_xy = np.reshape(prompt.points_xy, (-1, 2)) / scale_xy - origin
     logits, origin = _trimmed(_without_noise(logits, clicks_xy), origin)
-    return _enlarged(logits, origin, scale_xy) if logits.size else EMPTY_MASK
+    return _enlarged(logits, origin, scale_xy)
 
 
 def _trimmed(logits: np.ndarray, origin_xy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,20 +35,25 @@ def _trimmed(logits: np.ndarray, origin_xy: np.ndarray) -> tuple[np.ndarray, np.
 
 def _without_noise(logits: np.ndarray, clicks_xy: np.ndarray) -> np.ndarray:
     """Remove specks and fill pinholes, except those that were clicked on."""
-    inside = logits > 0
-    limit = min(_NOISE_LOGITS, _NOISE_SHARE_OF_OBJECT * np.count_nonzero(inside))
     clicks_xy = clicks_xy[((clicks_xy >= 0) & (clicks_xy < logits.shape[::-1])).all(axis=1)]
     columns, rows = clicks_xy.astype(int).T
-    for is_hole in (False, True):
-        regions = (logits <= 0) if is_hole else inside
-        _, ids, stats, _ = cv2.connectedComponentsWithStats(regions.view(np.uint8), connectivity=8)
-        noise = stats[:, cv2.CC_STAT_AREA] < limit
-        noise[0] = noise[ids[rows, columns]] = False
-        if is_hole:
-            noise[ids[[0, -1]]] = noise[ids[:, [0, -1]]] = False  # open to the outside
-        if noise.any():
-            logits = np.where(noise[ids], np.float32(1 if is_hole else -1), logits)
-    return logits
+    pieces, piece_areas = _regions(logits > 0)
+    limit = min(_NOISE_LOGITS, _NOISE_SHARE_OF_LARGEST_PIECE * piece_areas[1:].max())
+    is_speck = piece_areas < limit
+    is_speck[0] = is_speck[pieces[rows, columns]] = False
+    gaps, gap_areas = _regions(logits <= 0)
+    is_pinhole = gap_areas < limit
+    is_pinhole[0] = is_pinhole[gaps[rows, columns]] = False
+    is_pinhole[gaps[[0, -1]]] = is_pinhole[gaps[:, [0, -1]]] = False  # open to the outside
+    cleaned = logits.copy()
+    cleaned[is_speck.take(pieces)], cleaned[is_pinhole.take(gaps)] = -1, 1
+    return cleaned
+
+
+def _regions(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each pixel's region, where 0 means none, and each region's area."""
+    _, ids, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8), connectivity=8)
+    return ids, stats[:, cv2.CC_STAT_AREA]
 
 
 def _enlarged(logits: np.ndarray, origin_xy: np.ndarray, scale_xy: np.ndarray) -> Mask:

@@ -1,5 +1,6 @@
 """Running the converted networks on a CPU."""
 
+import shutil
 import subprocess
 import sys
 import threading
@@ -77,7 +78,9 @@ def _converted(weights: Weights, progress: Progress) -> Path:
     if not folder.is_dir():
         progress("Converting SAM2 for this CPU (first run only)", 0, 0)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with FileLock(folder.parent / "converting.lock"):
+            for abandoned in folder.parent.glob(".partial-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
             if not folder.is_dir():
                 _convert_in_child(weights.folder, folder)
     return folder

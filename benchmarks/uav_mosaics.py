@@ -8,8 +8,9 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from maskloop_core.images import Pixels, read_rgb
 from maskloop_core.matching import match
 
 SPARSE_PX, SPARSE_CORNER_XY = 30_000, (17_321, 9_876)
+SEAM_PX = 4
 DEGREES = {"crs": "EPSG:4326", "transform": Affine(3e-7, 0, 7.1, 0, -2e-7, 50.7)}
 
 
@@ -54,12 +56,18 @@ def main(dataset: Path, run: Path | None = None, labelled: Path | None = None, s
             peak_gb = peak_memory_gb("autolabel", images, "--labelled", labelled, "--out", coco)
         found = {sample.name: sample for sample in read_dataset(coco).samples}
 
-        pairs = [(sample.instances, found[f"{index}.png"].instances) for index, sample in enumerate(singles)]
-        print(f"F1 on {len(singles)} images taken singly: {f1(pairs):.3f}")
-        print(f"F1 on their mosaic: {f1([(truth, found['mosaic.png'].instances)]):.3f}")
+        found_singly = [found[f"{index}.png"] for index in range(len(singles))]
+        shown = {"Taken singly": stitch(found_singly, columns)[1], "Mosaic": found["mosaic.png"].instances}
         if sparse:
-            placed = [replace(each, mask=each.mask.shifted(*SPARSE_CORNER_XY)) for each in truth]
-            print(f"F1 in the sparse raster: {f1([(placed, found['sparse.tif'].instances)]):.3f}")
+            back_xy = np.negative(SPARSE_CORNER_XY).tolist()
+            in_raster = found["sparse.tif"].instances
+            shown["Sparse raster"] = [replace(each, mask=each.mask.shifted(*back_xy)) for each in in_raster]
+        print(f"| {len(singles)} images | F1 | F1 away from the images' borders |\n|---|---|---|")
+        for name, instances in shown.items():
+            everywhere = f1(truth, instances, lambda _: True)
+            inside = f1(truth, instances, partial(is_off_the_seams, singles[0].size_hw))
+            print(f"| {name} | {everywhere:.3f} | {inside:.3f} |")
+        if sparse:
             for name in ("instances.geojson", "instances.gpkg"):
                 print(f"Pixels out of place in {name}: {misplaced_pixels(out / name, found['sparse.tif'])}")
         print(f"Peak memory: {peak_gb:.2f} GB")
@@ -87,9 +95,18 @@ def peak_memory_gb(*arguments: object) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def f1(pairs: Sequence[tuple[Sequence[Instance], Sequence[Instance]]]) -> float:
-    matched = sum(partner is not None for true, shown in pairs for partner in match(true, shown))
-    return 2 * matched / sum(len(true) + len(shown) for true, shown in pairs)
+def f1(true: Sequence[Instance], shown: Sequence[Instance], counts: Callable[[Instance], bool]) -> float:
+    partners = match(true, shown)
+    matched = sum(counts(true[partner]) for partner in partners if partner is not None)
+    spurious = sum(counts(each) for each, partner in zip(shown, partners, strict=True) if partner is None)
+    return 2 * matched / (sum(map(counts, true)) + matched + spurious)
+
+
+def is_off_the_seams(image_hw: tuple[int, int], instance: Instance) -> bool:
+    """Where two images meet, halves of two plants can touch, and the labels still call them two."""
+    (x0, y0, x1, y1), (height, width) = instance.mask.box_xyxy, image_hw
+    same_column = (x0 - SEAM_PX) // width == (x1 + SEAM_PX) // width
+    return same_column and (y0 - SEAM_PX) // height == (y1 + SEAM_PX) // height
 
 
 def misplaced_pixels(path: Path, sample: Sample) -> int:

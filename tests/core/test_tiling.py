@@ -143,11 +143,12 @@ def test_a_wider_frame_is_cut_but_the_same_view_with_more_pixels_is_not(tmp_path
     assert tiling.windows((1600, 1600), close_up) == [Window(0, 0, 1600, 1600)]
 
 
-def test_windows_without_data_are_skipped(tmp_path):
-    pixels = np.zeros((300, 5000, 3), np.uint8)
+@pytest.mark.parametrize(("margin", "nodata"), [(7, 7), (0, None), (255, None)])
+def test_windows_without_data_are_skipped(tmp_path, margin, nodata):
+    pixels = np.full((300, 5000, 3), margin, np.uint8)
     pixels[:, 4000:4100] = 99
-    path = write_raster(tmp_path / "a.tif", pixels, nodata=0, **UTM)
-    expected = [tile for tile in grid((300, 5000), (300, 300)) if pixels[tile.slices].any()]
+    path = write_raster(tmp_path / "a.tif", pixels, nodata=nodata, **UTM)
+    expected = [tile for tile in grid((300, 5000), (300, 300)) if 99 in pixels[tile.slices]]
     assert Tiling((300, 300), 420).windows((300, 5000), path) == expected
 
 

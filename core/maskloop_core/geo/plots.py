@@ -57,7 +57,8 @@ def read_plots(path: Path) -> Plots:
     names = [_name(value, number) for number, value in enumerate(given, 1)]
     shapes = shapely.from_wkb(geometry, on_invalid="fix")
     for name, shape in zip(names, shapes, strict=True):
-        if shapely.get_type_id(shape) not in _POLYGONS or not shapely.make_valid(shape).area:
+        is_polygon = shapely.get_type_id(shape) in _POLYGONS and np.isfinite(shape.length)
+        if not (is_polygon and shapely.make_valid(shape).area):
             raise MaskloopError(
                 f"Plot {name!r} in {path.name} is not a polygon; draw its outline or remove it."
             )
@@ -94,4 +95,4 @@ def _name(value: object, number: int) -> str:
     """Fall back on the plot's position. One missing number makes GDAL's reader give the rest as floats."""
     if isinstance(value, float):
         return str(number) if np.isnan(value) else f"{value:.15g}"
-    return str(number if value is None else value)
+    return str(number if value in (None, "") else value)

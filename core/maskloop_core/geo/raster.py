@@ -83,7 +83,7 @@ class Raster:
         if self._content[inner.slices].any():
             return True
         with self._opened() as file:
-            return bool(_content(*self._values(file, window, window.size_hw)).any())
+            return bool(self._without_margins(*self._values(file, window, window.size_hw)).any())
 
     @property
     def data_share(self) -> float:
@@ -100,7 +100,7 @@ class Raster:
 
     @cached_property
     def _content(self) -> NDArray[np.bool_]:
-        return _content(*self._survey)
+        return self._without_margins(*self._survey)
 
     @cached_property
     def _stretch(self) -> tuple[float, float]:
@@ -110,6 +110,12 @@ class Raster:
         if low == high:  # all but a few pixels are alike
             low, high = min(values.min(), 0), values.max()
         return float(low), float(high) if high > low else float(low) + 1
+
+    def _without_margins(self, values: np.ndarray, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Many mosaics declare no no-data, and fill their margins with black, or else with white."""
+        corners = self._survey[0][:, [0, 0, -1, -1], [0, -1, 0, -1]]
+        is_white = self._is_8_bit and (corners == 255).all(axis=0).sum() > 2
+        return valid & (values != (255 if is_white else 0)).any(axis=0)
 
     def _sample(self, step: int) -> tuple[np.ndarray, NDArray[np.bool_]]:
         height, width = self.size_hw
@@ -164,11 +170,6 @@ class Raster:
             raise UnreadableImageError(
                 f"{self.path.name} cannot be read as a TIFF ({error.__cause__ or error})."
             ) from error
-
-
-def _content(values: np.ndarray, valid: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Leave out pure black too: many mosaics fill their margins with it and declare nothing."""
-    return valid & values.any(axis=0)
 
 
 def _natural_bands(file: DatasetReader) -> Bands:

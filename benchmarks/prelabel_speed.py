@@ -64,9 +64,8 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
     for work, total in seconds.items():
         print_row(work, total / images)
     baseline = seconds.pop("baseline")
-    print(
-        f"{baseline / (seconds.total() - seconds['DINOv2']):.1f}x; {baseline / seconds.total():.1f}x with DINOv2"
-    )
+    ours = seconds.total() - seconds["DINOv2"]
+    print(f"{baseline / ours:.1f}x, or {baseline / seconds.total():.1f}x with DINOv2")
 
 
 if __name__ == "__main__":

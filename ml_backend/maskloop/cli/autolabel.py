@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from maskloop.cli.datasets import ImagesOption
 from maskloop.cli.options import WorkspaceOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
@@ -38,6 +39,7 @@ def autolabel(
         str | None, typer.Option("--detector", help="default, yolo, yolo:TIMM_BACKBONE or yolo:WEIGHTS.pt.")
     ] = None,
     seed: Annotated[int, typer.Option("--seed", min=0, max=2**32, help="Varies the training.")] = 0,
+    labelled_images: ImagesOption = None,
     bands: BandsOption = None,
     plots: PlotsOption = None,
     workspace: WorkspaceOption = None,
@@ -53,7 +55,11 @@ def autolabel(
         raise MaskloopError(f"{out} holds the labels to learn from; give --out another file.")
     notes, plot_polygons = Notes(), read_plots(plots) if plots else None
     with progress_on_stderr() as progress:
-        dataset = read_dataset(labelled, notes=notes, progress=progress)
+        try:
+            dataset = read_dataset(labelled, images=labelled_images, notes=notes, progress=progress)
+        except MaskloopError:  # a lone file of labels usually describes some of the images to label
+            notes = Notes()
+            dataset = read_dataset(labelled, images=labelled_images or images, notes=notes, progress=progress)
 
         from maskloop.loop import autolabel as run
         from maskloop.resources import Resources

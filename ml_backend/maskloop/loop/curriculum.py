@@ -22,7 +22,7 @@ from maskloop_core.tiling import Tiling, cut_instances
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-MIN_IMAGES_TO_JUDGE = 5
+_MIN_IMAGES_TO_JUDGE = 5
 _HELD_OUT_SHARE = 0.3
 _MAX_HELD_OUT = 32
 _IMAGES_PER_CLASS = 4  # that a round is sure to see, however rare the class
@@ -52,6 +52,8 @@ def hold_out(judges: Sequence[Sample], seen: Collection[str]) -> list[Sample]:
 
     The order is a hash of the names, so most of the choice carries over from one round to the next.
     """
+    if len(judges) < _MIN_IMAGES_TO_JUDGE:
+        return []
     unseen = [sample for sample in judges if sample.name not in seen]
     ordered = sorted(unseen or judges, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
     # A class whose last example was held out could only be judged as missed.

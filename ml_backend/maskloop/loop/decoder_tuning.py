@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskloop.loop import curriculum
-from maskloop.loop.curriculum import MIN_IMAGES_TO_JUDGE, Page
+from maskloop.loop.curriculum import Page
 from maskloop.loop.decoders import Decoders, Tuning, last_tuning
 from maskloop.loop.scenes import Encoders
 from maskloop_core.dataset import Dataset, Provenance, Sample
@@ -27,13 +27,13 @@ def tune(
     folder: Path, labelled: Dataset, decoders: Decoders, encoders: Encoders, seed: int, progress: Progress
 ) -> Tuning | None:
     """Return None, having done nothing, if too few images have masks that a person drew."""
-    from maskloop_models.sam2.tuning import tune_decoder
+    from maskloop_models.sam2.tuning import tune_decoder  # brings in transformers, which takes seconds
 
     started_s, sam = time.process_time(), encoders.sam
     last, serving = last_tuning(folder), decoders.serving()
     seen = last.seen if last and serving is not sam.decoder else frozenset()
     drawn = _with_masks([sample for sample in labelled.samples if not sample.partial], {Provenance.DRAWN})
-    held = curriculum.hold_out(drawn, seen) if len(drawn) >= MIN_IMAGES_TO_JUDGE else []
+    held = curriculum.hold_out(drawn, seen)
     if not held:
         return None
     held_names = {sample.name for sample in held}

@@ -10,11 +10,11 @@ import torch
 
 from maskloop.loop import curriculum, gate
 from maskloop.loop.checkpoints import Checkpoint
-from maskloop.loop.curriculum import MIN_IMAGES_TO_JUDGE, Page
+from maskloop.loop.curriculum import Page
 from maskloop.loop.history import Effort
 from maskloop.loop.outlining import outline
 from maskloop.loop.scenes import COARSE, Encoders
-from maskloop_core.dataset import Dataset, Sample
+from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError
 from maskloop_core.metrics import Comparison
 from maskloop_core.progress import Progress
@@ -53,42 +53,45 @@ class Trainer:
     progress: Progress
 
     def run(self, labelled: Dataset, serving: Checkpoint | None) -> Outcome:
-        samples = [sample for sample in labelled.samples if sample.instances or not sample.partial]
-        tiling = self._tiling(labelled)
-        seen = serving.seen if serving else frozenset()
-        judges = [sample for sample in samples if curriculum.can_judge(sample)]
-        held = curriculum.hold_out(judges, seen) if len(judges) >= MIN_IMAGES_TO_JUDGE else []
-        held_names = {sample.name for sample in held}
-        exam = self._encoded(curriculum.pages_of(held, tiling, self.encoders, _JUDGING_PAGES))
-        study = self._study([sample for sample in samples if sample.name not in held_names], tiling, seen)
-        if not any(page.instances for page in study):
-            study, exam = study + exam, []
-        if not any(page.instances for page in study):
-            raise MaskloopError("No readable labelled image has an object on it; label at least one.")
-        variants = self._variants(study + exam)
-        study += [page for page in variants if not exam or page.sample.name not in held_names]
-        everything = study + exam + [page for page in variants if exam and page.sample.name in held_names]
+        tiling, seen = self._tiling(labelled), serving.seen if serving else frozenset()
+        study, exam = self._divided(labelled, tiling, seen)
+        judges = {page.sample.name for page in exam}
+        everything = study + exam + self._variants(study + exam)
+        study = [page for page in everything if page.sample.name not in judges]
 
-        if serving and seen.isdisjoint(held_names):
+        if serving and seen.isdisjoint(judges):
             start = serving.trial
         else:  # the weights of a detector that has met the judges would flatter this round
             torch.manual_seed(self.seed)
             start, seen = build_detector(self.detector), frozenset()
         trial = self._fitted(start, study, _TRIAL_SHARE if exam else 1)
-        checkpoint = Checkpoint(
-            trial, trial, seen | {page.sample.name for page in study}, tiling, gate.DEFAULT_THRESHOLD
-        )
+        seen |= {page.sample.name for page in study}
         if not exam:
+            checkpoint = Checkpoint(trial, trial, seen, tiling, gate.DEFAULT_THRESHOLD)
             return Outcome(
-                checkpoint, True, "No image can be spared to judge by yet, so the newest round serves."
+                checkpoint, True, "No image can be spared to judge by, so the newest round serves."
             )
 
         verdict = gate.judge(self._answers(trial, exam))
-        checkpoint = replace(checkpoint, threshold=verdict.threshold)
         promoted, reason = self._compared(verdict, exam, labels_in(_lessons(everything)), serving)
-        if promoted:
-            checkpoint = replace(checkpoint, final=self._fitted(trial, everything, 1 - _TRIAL_SHARE))
-        return Outcome(checkpoint, promoted, reason, verdict, len({page.sample.name for page in exam}))
+        final = self._fitted(trial, everything, 1 - _TRIAL_SHARE) if promoted else trial
+        checkpoint = Checkpoint(final, trial, seen, tiling, verdict.threshold)
+        return Outcome(checkpoint, promoted, reason, verdict, len(judges))
+
+    def _divided(
+        self, labelled: Dataset, tiling: Tiling, seen: frozenset[str]
+    ) -> tuple[list[Page], list[Page]]:
+        """Return the pages to learn from, and those to judge by."""
+        samples = [sample for sample in labelled.samples if sample.instances or not sample.partial]
+        held = curriculum.hold_out([sample for sample in samples if curriculum.can_judge(sample)], seen)
+        held_names = {sample.name for sample in held}
+        others = [sample for sample in samples if sample.name not in held_names]
+        ordered = curriculum.by_priority(others, seen, random.Random(self.seed))
+        exam = self._encoded(curriculum.pages_of(held, tiling, self.encoders, _JUDGING_PAGES))
+        study = self._encoded(curriculum.pages_of(ordered, tiling, self.encoders, _PLANS[self.effort].pages))
+        if not any(page.instances for page in study + exam):
+            raise MaskloopError("No readable labelled image has an object on it; label at least one.")
+        return (study, exam) if any(page.instances for page in study) else (study + exam, [])
 
     def _compared(
         self, verdict: gate.Verdict, exam: Sequence[Page], labels: Sequence[str], serving: Checkpoint | None
@@ -96,8 +99,8 @@ class Trainer:
         result = f"It leaves {verdict.edits} edits for {verdict.true} held-out objects"
         if serving is None:
             return True, f"{result}, and no other round can serve."
-        if tuple(labels) != serving.final.labels:
-            return True, f"{result}, and the round before knew other classes."
+        if not set(serving.final.labels) <= set(labels):
+            return True, f"{result}, and the round before uses a class that is gone."
         before = gate.judge(self._answers(serving.trial, exam), serving.threshold)
         return verdict.edits <= before.edits, f"{result}, against {before.edits} before."
 
@@ -107,10 +110,6 @@ class Trainer:
             sample for sample in labelled.samples if sample.instances and curriculum.is_reviewed(sample)
         )
         return Tiling.choose(replace(labelled, samples=reviewed or labelled.samples), INPUT_PX)
-
-    def _study(self, samples: Sequence[Sample], tiling: Tiling, seen: frozenset[str]) -> list[Page]:
-        ordered = curriculum.by_priority(samples, seen, random.Random(self.seed))
-        return self._encoded(curriculum.pages_of(ordered, tiling, self.encoders, _PLANS[self.effort].pages))
 
     def _variants(self, pages: Sequence[Page]) -> list[Page]:
         if self.detector != DEFAULT:

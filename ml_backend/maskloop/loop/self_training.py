@@ -5,6 +5,7 @@ minimum bounding boxes train it again, until the boxes stop moving. Every step i
 earlier run finished it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,7 +39,7 @@ class SelfTraining:
         self, labelled: Dataset, unlabelled: Mapping[str, Path], rounds: int, epsilon: float, report: Report
     ) -> Labeller:
         """Train on `labelled`, and then for at most `rounds` more on the model's own labels as well."""
-        pool = dict(list(unlabelled.items())[:: -(-len(unlabelled) // _POOL)])
+        pool = dict(list(unlabelled.items())[:: math.ceil(len(unlabelled) / _POOL)])
         if not self.loop.serving():
             self.loop.train_round(labelled, self.progress, Effort.THOROUGH)
         while True:

@@ -55,6 +55,7 @@ class _Network(nn.Module):
 
         super().__init__()
         logging.disable_progress_bar()
+        logging.set_verbosity_error()
         self.model = Dinov2Model.from_pretrained(source)
         self.mean, self.std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]) * 255
 

@@ -41,10 +41,9 @@ class HeadDetector(nn.Module):
         targets = [Targets.of(lesson) for lesson in lessons]
         self._train(lessons, targets, round(share * _FULL_STEPS), seed, progress)
         # The model's own labels would only confirm what it already believes about classes and touching.
-        trusted = [index for index, lesson in enumerate(lessons) if lesson.reviewed and lesson.instances]
-        trusted = (
-            trusted if labels_in([lessons[i] for i in trusted]) == labels_in(lessons) else range(len(lessons))
-        )
+        trusted = [index for index, lesson in enumerate(lessons) if lesson.reviewed]
+        if labels_in([lessons[index] for index in trusted]) != labels_in(lessons):
+            trusted = list(range(len(lessons)))
         self._learn_names([lessons[i] for i in trusted], [targets[i] for i in trusted])
         alone = np.concatenate([targets[i].stand_alone() for i in trusted])
         self.stand_alone_share = torch.tensor(alone.sum() / max(alone.size, 1), dtype=torch.float32)

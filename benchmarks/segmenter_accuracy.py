@@ -1,6 +1,6 @@
 """Train a segmenter and its paper's baseline on the same budget, and score both on held-out images.
 
-python benchmarks/segmenter_accuracy.py MODEL TRAIN_DATASET TEST_DATASET OUT [--epochs N] [--imgsz PX]
+python -m benchmarks.segmenter_accuracy MODEL TRAIN_DATASET TEST_DATASET OUT [--epochs N] [--imgsz PX]
 """
 
 import argparse

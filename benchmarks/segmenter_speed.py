@@ -1,6 +1,6 @@
 """Time file to masks for a run on each of its runtimes, beside its paper's baseline in stock PyTorch.
 
-python benchmarks/segmenter_speed.py RUN BASELINE_RUN TEST_DATASET [--scores]
+python -m benchmarks.segmenter_speed RUN BASELINE_RUN TEST_DATASET [--scores]
 
 The runs are those of segmenter_accuracy.py, after `maskloop deploy` for each format to be timed.
 """

@@ -1,6 +1,6 @@
 """Train a segmenter on a few labelled images: alone, with `maskloop autolabel`, and with all labels.
 
-python benchmarks/whole_story.py MODEL TRAIN_DATASET TEST_DATASET OUT [--labelled 10] [--epochs N]
+python -m benchmarks.whole_story MODEL TRAIN_DATASET TEST_DATASET OUT [--labelled 10] [--epochs N]
 
 The epochs are those of the run on all labels. The others get as many views of an image in all.
 """
@@ -12,8 +12,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from segmenter_accuracy import train_and_score
-
+from benchmarks.segmenter_accuracy import train_and_score
 from maskloop_core.formats import read_dataset, read_datasets, write_coco_file
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
@@ -38,7 +37,16 @@ def main() -> None:
         )  # the training images alone, so autolabel sees no test image
         copies = [replace(s, path=Path(shutil.copy(s.path, images / s.name))) for s in everything.samples]
         write_coco_file(replace(everything, samples=tuple(copies[: given.labelled])), labelled)
-        command = ["autolabel", images, "--labelled", labelled, "--out", auto]
+        command = [
+            "autolabel",
+            images,
+            "--labelled",
+            labelled,
+            "--out",
+            auto,
+            "--workspace",
+            given.out / "workspace",
+        ]
         subprocess.run([sys.executable, "-m", "maskloop", *command], check=True)
 
     datasets = {

@@ -122,7 +122,7 @@ def iou_matrix(
     return ious
 
 
-def _match(ious: NDArray[np.float64], thresholds: NDArray[np.float64]) -> NDArray[np.int64]:
+def _match(ious: NDArray[np.float64], thresholds: NDArray[np.floating]) -> NDArray[np.int64]:
     """Give each prediction (row) in turn the best free true object, or -1, once per threshold."""
     partners = np.full((len(ious), len(thresholds)), -1)
     taken = np.zeros((len(thresholds), ious.shape[1]), bool)

@@ -28,7 +28,8 @@ VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".we
 _OVERLAY_PX = 1500  # the overlay of a very large image is reduced, but not below this
 _WORKERS = min(4, (os.cpu_count() or 1) + 1)  # reading and decoding go on while the network runs
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def find_sources(paths: Iterable[Path], skipped: Path) -> dict[Path, str]:

@@ -27,6 +27,7 @@ DEEPLAB_COUNTS = {
     "sa": 5_813_746,
     "sa+acon": 5_867_602,
     "full": 5_881_050,
+    "wide-cam": 6_032_418,
 }
 YOLO11_COUNTS = {
     "baseline": 2_843_388,

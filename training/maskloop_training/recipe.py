@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from torch import Tensor, nn
 
@@ -70,7 +70,7 @@ class Situation:
 
 
 class Objective(Protocol):
-    sums_over_batch: ClassVar[bool]  # the recipes' rates are meant for the batch's summed loss, not its mean
+    sums_over_batch: bool  # the recipes' rates are meant for the batch's summed loss, not its mean
 
     def __init__(self, network: nn.Module) -> None: ...
 

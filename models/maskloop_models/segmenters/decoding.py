@@ -76,7 +76,7 @@ def decode_regions(
                 continue
             box = Window(x, y, x + width, y + height)
             pixels = regions[box.slices] == region
-            score = cv2.mean(confidence[box.slices], pixels.view(np.uint8))[0]
+            score = float(confidence[box.slices][pixels].mean())
             if score >= min_score:
                 yield Instance(label, Mask.from_array(pixels, (x, y)), Provenance.MODEL, score)
 

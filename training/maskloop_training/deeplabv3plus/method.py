@@ -27,12 +27,12 @@ def default_recipe(situation: Situation) -> Recipe:
         phases=(Phase(1.0, batch=8 if situation.on_gpu else 4),),
         augmentation=Augmentation(zoom=1.3, quarter_turns=True, hue=0.01, saturation=0.2, brightness=0.2),
         objective=CrossEntropyAndDice,
-        optimiser="adamw",
-        rate=situation.rate_for(2e-3),
+        optimiser="muon",
+        rate=situation.rate_for(4e-3),
         final_rate=2e-5,
         weight_decay=0.01,
         warmup_share=0.03,
-        backbone_rate=0.5,
+        backbone_rate=0.25,
     )
 
 

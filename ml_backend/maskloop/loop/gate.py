@@ -11,10 +11,10 @@ from maskloop_core.metrics import Comparison
 DEFAULT_THRESHOLD = 0.4
 SHOW_NOTHING = 1.0  # scores stay below it
 _THRESHOLDS = np.arange(0.1, 0.95, 0.01)
-# A few held-out images give a ragged curve. It is smoothed over this much of the score, and moving the
-# threshold 0.1 from the default has to save this many edits.
+# A few held-out images give a ragged curve. It is smoothed over this much of the score, and each 0.1
+# that the threshold moves from the default has to save this many edits.
 _SMOOTHING = 0.03
-_EDITS_PER_TENTH = 1.0
+_EDITS_PER_TENTH = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +53,6 @@ def judge(images: Iterable[Comparison], threshold: float | None = None) -> Verdi
     if threshold is not None:
         return at(threshold)
     visible = (1 + np.tanh((scores - _THRESHOLDS[:, None]) / (2 * _SMOOTHING))) / 2
-    costs = visible @ np.where(hits, -1, 1) + _EDITS_PER_TENTH * (10 * (_THRESHOLDS - DEFAULT_THRESHOLD)) ** 2
+    costs = visible @ np.where(hits, -1, 1) + _EDITS_PER_TENTH * 10 * abs(_THRESHOLDS - DEFAULT_THRESHOLD)
     best = at(round(float(_THRESHOLDS[costs.argmin()]), 2))
     return best if best.edits <= true_count else at(SHOW_NOTHING)

@@ -31,25 +31,23 @@ class _Attempt(NamedTuple):
 
 def outline(detector: Detector, decoder: Decoder, scene: CachedScene, min_score: float = 0) -> list[Instance]:
     """Return a scene's objects, best first. A mask can lower its detection's score, but never raise it."""
-    features, (height, width) = scene.decoder_features(), scene.size_hw
+    features = scene.decoder_features()
     detections = [detection for detection in detector.detect(scene) if detection.score >= min_score]
     best = [_Attempt()] * len(detections)
     for turn in count():
         prompts = {
-            index: Prompt((x0 * width, y0 * height, x1 * width, y1 * height))
+            index: Prompt(tuple(np.multiply(detection.boxes_xyxy[turn], scene.size_hw[::-1] * 2)))
             for index, detection in enumerate(detections)
-            if best[index].agreement < _SETTLED
-            for x0, y0, x1, y1 in detection.boxes_xyxy[turn : turn + 1]
+            if turn < len(detection.boxes_xyxy) and best[index].agreement < _SETTLED
         }
         if not prompts:
             break
-        for index, scored in zip(
-            prompts, decoder.decode(features, scene.size_hw, [*prompts.values()]), strict=True
-        ):
-            agreement = _agreement(detections[index], scored.mask, scene.size_hw)
-            best[index] = max(
-                best[index], _Attempt(scored.mask, scored.score, agreement), key=lambda a: a.merit
+        masks = decoder.decode(features, scene.size_hw, list(prompts.values()))
+        for index, scored in zip(prompts, masks, strict=True):
+            attempt = _Attempt(
+                scored.mask, scored.score, _agreement(detections[index], scored.mask, scene.size_hw)
             )
+            best[index] = max(best[index], attempt, key=lambda each: each.merit)
     instances = [
         Instance(detection.label, mask, Provenance.MODEL, score)
         for detection, (mask, sureness, agreement) in zip(detections, best, strict=True)

@@ -36,12 +36,16 @@ class Namer(nn.Module):
         self.register_buffer("bias", torch.zeros(class_count))
 
     def fit(self, descriptions: Tensor, class_ids: Tensor) -> None:
+        """Every class counts alike, or else a rare one would never be named."""
+        weights = 1 / class_ids.bincount()[class_ids, None]
+        weights /= weights.mean()
         self.mean = descriptions.mean(dim=0)
-        inputs = F.normalize(descriptions - self.mean)
-        wanted = F.one_hot(class_ids, len(self.bias)).float()
-        self.bias = wanted.mean(dim=0)
-        gram = inputs.T @ inputs + _RIDGE * torch.eye(_CHANNELS)
-        self.weight = torch.linalg.solve(gram, inputs.T @ (wanted - self.bias)).contiguous()
+        inputs, wanted = F.normalize(descriptions - self.mean), F.one_hot(class_ids, len(self.bias)).float()
+        centre, prior = (weights * inputs).mean(dim=0), (weights * wanted).mean(dim=0)
+        inputs -= centre
+        gram = inputs.T @ (weights * inputs) + _RIDGE * torch.eye(_CHANNELS)
+        self.weight = torch.linalg.solve(gram, inputs.T @ (weights * (wanted - prior))).contiguous()
+        self.bias = prior - centre @ self.weight
 
     def forward(self, descriptions: Tensor) -> Tensor:
         """Return (N, classes) estimates, which are near 1 for the right class and near 0 for the others."""

@@ -34,7 +34,7 @@ _BATCH = 4
 _RATE = 2e-3
 _PRETRAINED_RATE = 4e-4
 _LOSS_GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)  # Ultralytics' defaults
-_MIN_SCORE = 0.05
+_MIN_SCORE = 0.02
 _MIN_VISIBLE = 0.2  # of a box, or else a warp has cut it away
 
 
@@ -85,6 +85,7 @@ class YoloDetector:
         boxes = (rows[:, :4] / INPUT_PX).clamp(0, 1)
         likely = (scores > _MIN_SCORE).nonzero()[:, 0]
         kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)][:MAX_OBJECTS]
+        scores = scores.sqrt()  # a YOLO's score multiplies two chances, of an object and of a fitting box
         return [
             Detection((tuple(boxes[i].tolist()),), self.labels[class_ids[i]], float(scores[i])) for i in kept
         ]

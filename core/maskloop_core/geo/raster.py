@@ -23,7 +23,7 @@ from maskloop_core.mask import Window
 MAX_RASTER_PIXELS = 50_000_000_000
 _SURVEY_PX = 2048  # the longer side of the sample that sets the stretch and finds the no-data
 _STRIP_PIXELS = 16_000_000  # a reduced read takes this much of the file at a time
-_STRETCH_PERCENTILES = (0.5, 99.5)
+_STRETCH_PERCENTILES = (0.1, 99.9)
 _GDAL_CACHE_BYTES = 256 << 20  # its default is a twentieth of the machine's memory
 
 

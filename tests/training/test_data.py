@@ -10,7 +10,7 @@ from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
 from maskloop_models.segmenters.run import Card
 from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
-from maskloop_training.data.augment import random_view
+from maskloop_training.data.augment import random_view, rare_spots
 from maskloop_training.data.batches import Views, lay_out_steps, share_of
 from maskloop_training.data.pieces import prepare_pieces
 from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
@@ -43,6 +43,16 @@ def test_masks_follow_their_pixels_through_every_augmentation(pieces):
     assert len(ious) > 30
     assert np.mean(ious) > 0.96
     assert min(ious) > 0.9
+
+
+def test_mosaics_seek_out_a_rare_class(pieces):
+    stone = Instance("stone", Mask.filled(Window(2, 2, 10, 10)))
+    pieces = [replace(pieces[0], instances=(*pieces[0].instances, stone)), *pieces[1:]]
+    assert rare_spots(pieces) == [(0, stone.mask.box_xyxy)]
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        view = random_view(pieces, 1, (96, 128), Augmentation(mosaic=1), rng, rare_spots(pieces))
+        assert [instance.label for instance in view.instances].count("stone") == 3
 
 
 def test_tiles_are_scaled_with_their_masks(tmp_path):

@@ -18,6 +18,7 @@ class Augmentation:
     """Flips are always on."""
 
     mosaic: float = 0.0  # how often a view is made of four images
+    favour_rare: bool = False  # the other three of those show objects of rare classes
     mixup: float = 0.0  # how often two views are blended
     zoom: float = 1.0  # the largest factor, in or out
     degrees: float = 0.0
@@ -72,7 +73,8 @@ class Situation:
 class Objective(Protocol):
     sums_over_batch: bool  # the recipes' rates are meant for the batch's summed loss, not its mean
 
-    def __init__(self, network: nn.Module) -> None: ...
+    def __init__(self, network: nn.Module, class_counts: Sequence[int]) -> None:
+        """`class_counts` gives the number of training objects of each class."""
 
     @staticmethod
     def targets(

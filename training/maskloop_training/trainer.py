@@ -20,6 +20,7 @@ from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import Card
 from maskloop_training.checkpoint import Checkpoint, Row
 from maskloop_training.data.batches import Batch, Step, Views, lay_out_steps, share_of
+from maskloop_training.data.pieces import count_labels
 from maskloop_training.devices import fast_dtype, loading_workers, views_at_once
 from maskloop_training.evaluation import compare, headline_scores
 from maskloop_training.optimisers import follow_schedule, make_optimisers
@@ -58,7 +59,8 @@ class Trainer:
         self.network = job.card.build_network()
         self.network.load_state_dict(self.state.weights)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.objective = job.views.objective(self.network)
+        counts = count_labels(job.views.pieces)
+        self.objective = job.views.objective(self.network, [counts[label] for label in job.card.classes])
         self.dtype = fast_dtype(self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype is torch.float16)
         self.optimisers = make_optimisers(self.network, job.recipe, self.dtype)

@@ -17,9 +17,8 @@ from maskloop_training.recipe import Augmentation, Phase, Recipe, Situation
 
 # Ultralytics' defaults, for what the papers leave open.
 STOCK_AUGMENTATION = Augmentation(mosaic=1.0, zoom=1.5, hue=0.015, saturation=0.7, brightness=0.4)
-_LOSS_SETTINGS = SimpleNamespace(
-    box=7.5, cls=0.5, dfl=1.5, overlap_mask=False
-)  # nested objects are both kept
+# Masks are not flattened into one map, so nested objects are both kept.
+_LOSS_SETTINGS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, overlap_mask=False)
 
 
 def default_recipe(situation: Situation) -> Recipe:
@@ -27,9 +26,15 @@ def default_recipe(situation: Situation) -> Recipe:
         epochs=situation.epochs_for(cpu_views=8000),
         phases=(Phase(1.0, batch=16 if situation.on_gpu else 8),),
         augmentation=Augmentation(
-            mosaic=0.5, zoom=1.3, quarter_turns=True, hue=0.015, saturation=0.3, brightness=0.3
+            mosaic=0.5,
+            favour_rare=True,
+            zoom=1.3,
+            quarter_turns=True,
+            hue=0.015,
+            saturation=0.3,
+            brightness=0.3,
         ),
-        objective=YoloObjective,
+        objective=BalancedYoloObjective,
         optimiser="muon",
         rate=situation.rate_for(1.5e-2),
         final_rate=1e-4,
@@ -40,10 +45,17 @@ def default_recipe(situation: Situation) -> Recipe:
 
 class YoloObjective:
     sums_over_batch = True
+    most_class_weight = 1.0
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, class_counts: Sequence[int]) -> None:
+        counts = torch.tensor(class_counts).clamp(min=1)
         self._loss = v8SegmentationLoss(
-            SimpleNamespace(model=network.model, parameters=network.parameters, args=_LOSS_SETTINGS)
+            SimpleNamespace(
+                model=network.model,
+                parameters=network.parameters,
+                args=_LOSS_SETTINGS,
+                class_weights=(counts.max() / counts).sqrt().clamp(max=self.most_class_weight),
+            )
         )
 
     @staticmethod
@@ -69,6 +81,12 @@ class YoloObjective:
         maps["feats"] = [level[:, :1].float() for level in outputs["feats"]]
         terms, _ = self._loss(maps, targets | {"masks": targets["masks"] / 255})
         return terms.sum() / len(maps["proto"])
+
+
+class BalancedYoloObjective(YoloObjective):
+    """Weighs a class by the root of its rarity: the weeds or impurities that matter are often the fewest."""
+
+    most_class_weight = 4.0
 
 
 def _coverage(instances: Sequence[Instance], size_hw: tuple[int, int]) -> Tensor:

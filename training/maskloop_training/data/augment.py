@@ -13,8 +13,10 @@ from maskloop_core.images import Pixels
 from maskloop_core.mask import Mask, Window
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import PADDING_GREY
-from maskloop_training.data.pieces import Piece
+from maskloop_training.data.pieces import Piece, count_labels
 from maskloop_training.recipe import Augmentation
+
+_RARER = 3
 
 Matrix = NDArray[np.float64]
 
@@ -24,33 +26,70 @@ class View(NamedTuple):
     instances: list[Instance]
 
 
+class Spot(NamedTuple):
+    piece: int
+    box: Window | None = None  # what must be in view, if anything
+
+
+def rare_spots(pieces: Sequence[Piece]) -> list[Spot]:
+    """Return the objects of every class that is several times rarer than the commonest."""
+    counts = count_labels(pieces)
+    rare = {label for label, count in counts.items() if _RARER * count < max(counts.values())}
+    return [
+        Spot(index, instance.mask.box_xyxy)
+        for index, piece in enumerate(pieces)
+        for instance in piece.instances
+        if instance.label in rare
+    ]
+
+
 def random_view(
-    pieces: Sequence[Piece], index: int, size_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+    pieces: Sequence[Piece],
+    index: int,
+    size_hw: tuple[int, int],
+    how: Augmentation,
+    rng: np.random.Generator,
+    favoured: Sequence[Spot] = (),
 ) -> View:
-    """Show the piece at `index`, with random others if the view is a mosaic or a blend."""
-    pixels, instances = _collage(pieces, index, size_hw, how, rng)
+    """Show the piece at `index`. A mosaic or a blend adds others: the `favoured` spots, or any."""
+
+    def another() -> Spot:
+        # The floor keeps a handful of objects from filling every mosaic.
+        if favoured and (drawn := rng.integers(max(len(favoured), len(pieces) // 4))) < len(favoured):
+            return favoured[drawn]
+        return Spot(int(rng.integers(len(pieces))))
+
+    def collage(first: Spot) -> View:
+        spots = [first, *(another() for _ in range(3 if rng.random() < how.mosaic else 0))]
+        return _collage(pieces, spots, size_hw, how, rng)
+
+    pixels, instances = collage(Spot(index))
     if rng.random() < how.mixup:
-        other, share = _collage(pieces, int(rng.integers(len(pieces))), size_hw, how, rng), rng.beta(32, 32)
+        other, share = collage(another()), rng.beta(32, 32)
         cv2.addWeighted(pixels, share, other.pixels, 1 - share, 0, dst=pixels)
         instances += other.instances
     return View(_recoloured(pixels, how, rng), instances)
 
 
 def _collage(
-    pieces: Sequence[Piece], index: int, size_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+    pieces: Sequence[Piece],
+    spots: Sequence[Spot],
+    size_hw: tuple[int, int],
+    how: Augmentation,
+    rng: np.random.Generator,
 ) -> View:
     height, width = size_hw
     panes = [Window.whole(size_hw)]
-    if rng.random() < how.mosaic:
+    if len(spots) > 1:
         y, x = (rng.uniform(0.25, 0.75, 2) * size_hw).astype(int).tolist()
         panes = [
             Window(x0, y0, x1, y1) for y0, y1 in ((0, y), (y, height)) for x0, x1 in ((0, x), (x, width))
         ]
         panes.sort(key=lambda pane: -pane.size_hw[0] * pane.size_hw[1])
     view = View(np.empty((height, width, 3), np.uint8), [])
-    for pane, shown in zip(panes, [index, *rng.integers(len(pieces), size=len(panes) - 1)], strict=True):
-        piece = pieces[shown]
-        linear, shift = _placement(piece.size_hw, pane.size_hw, how, rng)
+    for pane, spot in zip(panes, spots, strict=True):
+        piece = pieces[spot.piece]
+        linear, shift = _placement(piece.size_hw, spot.box, pane.size_hw, how, rng)
         view.pixels[pane.slices] = _warped(piece.pixels(), linear, shift, pane.size_hw, PADDING_GREY)
         view.instances.extend(
             replace(instance, mask=instance.mask.shifted(pane.x0, pane.y0))
@@ -60,7 +99,11 @@ def _collage(
 
 
 def _placement(
-    piece_hw: tuple[int, int], pane_hw: tuple[int, int], how: Augmentation, rng: np.random.Generator
+    piece_hw: tuple[int, int],
+    subject: Window | None,
+    pane_hw: tuple[int, int],
+    how: Augmentation,
+    rng: np.random.Generator,
 ) -> tuple[Matrix, Matrix]:
     """Draw a map xy -> linear @ xy + shift that leaves as little of the pane empty as its zoom allows."""
     turns = rng.integers(2) if how.quarter_turns else 0  # the flips supply the other two
@@ -68,7 +111,14 @@ def _placement(
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear = how.zoom ** rng.uniform(-1, 1) * rotation * rng.choice([-1, 1], 2)
     low, high = _extent(Window.whole(piece_hw), linear)
-    return linear, (rng.random(2) * (pane_hw[::-1] - (high - low))).round() - low
+    slack = pane_hw[::-1] - (high - low)
+    corner = rng.random(2) * slack
+    if subject:
+        wanted = rng.uniform(0.25, 0.75, 2) * pane_hw[::-1] - (
+            np.mean(_extent(subject, linear), axis=0) - low
+        )
+        corner = wanted.clip(np.minimum(slack, 0), np.maximum(slack, 0))
+    return linear, corner.round() - low
 
 
 def _moved(instances: Sequence[Instance], linear: Matrix, shift: Matrix, pane: Window) -> Iterator[Instance]:

@@ -5,7 +5,7 @@ so a resumed training sees what an uninterrupted one would have, however many pr
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from maskloop_training.data.augment import View, random_view
+from maskloop_training.data.augment import Spot, View, random_view, rare_spots
 from maskloop_training.data.pieces import Piece
 from maskloop_training.recipe import Augmentation, Objective, Recipe
 
@@ -63,10 +63,14 @@ class Views(torch.utils.data.Dataset[Batch]):
     objective: type[Objective]
     seed: int
 
+    @cached_property
+    def _favoured(self) -> list[Spot]:
+        return rare_spots(self.pieces) if self.augmentation.favour_rare else []
+
     def view(self, epoch: int, position: int) -> View:
         index = _order(self.seed, epoch, len(self.pieces))[position % len(self.pieces)]
         rng = np.random.default_rng([self.seed, epoch, position, 1])
-        return random_view(self.pieces, index, self.size_hw, self.augmentation, rng)
+        return random_view(self.pieces, index, self.size_hw, self.augmentation, rng, self._favoured)
 
     def __getitem__(self, key: tuple[int, range]) -> Batch:
         epoch, positions = key

@@ -1,5 +1,6 @@
 """The training images, tiled and scaled once, in a file that every process maps."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +47,10 @@ def prepare_pieces(
                 pieces.append(Piece(file, stream.tell(), size_hw, instances))
                 stream.write(pixels.tobytes())
     return tuple(pieces)
+
+
+def count_labels(pieces: Sequence[Piece]) -> Counter[str]:
+    return Counter(instance.label for piece in pieces for instance in piece.instances)
 
 
 def typical_hw(pieces: Sequence[Piece]) -> tuple[int, int]:

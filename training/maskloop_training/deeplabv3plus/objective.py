@@ -15,8 +15,8 @@ from maskloop_core.mask import Window
 class CrossEntropy:
     sums_over_batch = False
 
-    def __init__(self, network: nn.Module) -> None:
-        """Needs nothing of the network."""
+    def __init__(self, network: nn.Module, class_counts: Sequence[int]) -> None:
+        """The pixels say all that is needed."""
 
     @staticmethod
     def targets(

@@ -1,7 +1,7 @@
 """Speed and memory of writing datasets, on synthetic Label Studio exports.
 
-python benchmarks/dataset_writing.py brush   brush masks to COCO, beside the SDK's converter
-python benchmarks/dataset_writing.py scale   time and peak memory as the number of images grows
+python -m benchmarks.dataset_writing brush   brush masks to COCO, beside the SDK's converter
+python -m benchmarks.dataset_writing scale   time and peak memory as the number of images grows
 """
 
 import json

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import typer
 from PIL import Image
-from stitching import stitch
 
+from benchmarks.stitching import stitch
 from maskloop.embeddings import EmbeddingStore, View
 from maskloop.zoom import segment
 from maskloop_core.formats import read_dataset

@@ -1,7 +1,7 @@
 """`predict` or `autolabel` on mosaics stitched from a dataset's images, beside the same images taken singly.
 
-python benchmarks/uav_mosaics.py TEST.json --run RUN
-python benchmarks/uav_mosaics.py TEST.json --labelled TEN.json
+python -m benchmarks.uav_mosaics TEST.json --run RUN
+python -m benchmarks.uav_mosaics TEST.json --labelled TEN.json
 """
 
 import math
@@ -21,8 +21,8 @@ import typer
 from PIL import Image
 from rasterio import features, warp
 from rasterio.transform import Affine
-from stitching import stitch
 
+from benchmarks.stitching import stitch
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import Pixels, read_rgb

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 import typer
 from PIL import Image
-from stitching import stitch
 
+from benchmarks.stitching import stitch
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import Pixels, read_rgb

@@ -33,7 +33,7 @@ def mask_to_ring(mask: Mask, tolerance_px: float = 0.0, *, inset_px: float = 0.0
     if not mask:
         return np.empty((0, 2))
     contours, _ = cv2.findContours(mask.crop().view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    walks = (_walk_pixel_edges(contour[:, 0]) for contour in contours)
+    walks = (_walk_pixel_edges(np.asarray(contour[:, 0], np.int32)) for contour in contours)
     loops = [_simplified(walk, tolerance_px) if tolerance_px else _turns(walk, inset_px) for walk in walks]
     return _bridged(loops) + mask.box_xyxy[:2]
 
@@ -117,9 +117,10 @@ def _bridged(loops: list[Ring]) -> Ring:
     branches = defaultdict(list)  # vertex -> the loops that hang from it
     for index, loop in enumerate(loops[1:], start=1):
         stride = starts[index] // _BRIDGE_CANDIDATES + 1
-        anchor = _nearest(vertices[: starts[index] : stride], loop.mean(axis=0)) * stride
-        entries[index] = starts[index] + _nearest(loop, vertices[anchor])
-        branches[anchor].append(index)
+        candidates = vertices[: starts[index] : stride]
+        entry = _nearest(loop, candidates[_nearest(candidates, loop.mean(axis=0))])
+        entries[index] = starts[index] + entry
+        branches[_nearest(candidates, loop[entry]) * stride].append(index)
 
     order, pending = [], list(range(starts[1]))[::-1]
     while pending:

@@ -33,8 +33,8 @@ def mask_to_bounds(mask: Mask, size_hw: tuple[int, int], *, by_column: bool = Fa
 
 def bounds_to_mask(bounds: Bounds, size_hw: tuple[int, int], *, by_column: bool = False) -> Mask:
     """Take an even number of bounds. Runs may be empty, and may wrap from one line to the next."""
-    runs = bounds.reshape(-1, 2)
-    runs = runs[runs[:, 0] < runs[:, 1]]
+    pairs = bounds.reshape(-1, 2)
+    runs = pairs[pairs[:, 0] < pairs[:, 1]]
     if not runs.size:
         return EMPTY_MASK
     line_length = size_hw[0] if by_column else size_hw[1]

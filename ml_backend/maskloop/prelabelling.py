@@ -14,11 +14,13 @@ from maskloop.studio.predictions import as_prediction
 from maskloop.transfer.task_labels import IMPORTED
 from maskloop.workspace import ProjectKey
 from maskloop_core.dataset import Instance
+from maskloop_core.errors import MaskloopError
 from maskloop_core.images import read_size_hw
 from maskloop_core.label_studio.config import LabelConfig
 
 NO_MODEL_VERSION = f"{TITLE}-round-0"
 Label = Callable[[Path], Sequence[Instance]]
+_load_run = lru_cache(maxsize=1)(maskloop_models.load)
 
 
 def model_version(resources: Resources, project: ProjectKey) -> str:
@@ -46,7 +48,7 @@ def task_images(
 def prelabel(resources: Resources, project: ProjectKey, task: Json, config: LabelConfig) -> Json | None:
     """Return the task's prediction, or None while there is nothing to predict with."""
     version = model_version(resources, project)
-    if version == NO_MODEL_VERSION or (label := _prelabeller(resources, project)) is None:
+    if version == NO_MODEL_VERSION or (label := _prelabeller(resources, project, config)) is None:
         # The label stream shows the current version alone, so `maskloop import`'s are handed back under it.
         imported = [each for each in task["predictions"] if each.get("model_version") == IMPORTED]
         return {"result": imported[-1].get("result", []), "model_version": version} if imported else None
@@ -54,13 +56,13 @@ def prelabel(resources: Resources, project: ProjectKey, task: Json, config: Labe
     return as_prediction({i: (read_size_hw(path), label(path)) for i, path in paths.items()}, config, version)
 
 
-def _prelabeller(resources: Resources, project: ProjectKey) -> Label | None:
+def _prelabeller(resources: Resources, project: ProjectKey, config: LabelConfig) -> Label | None:
     if run := resources.settings.prelabeller:
-        return _load_run(run)
+        predictor = _load_run(run)
+        if set(predictor.card.classes).isdisjoint(config.classes):
+            raise MaskloopError(
+                f"{run} finds {', '.join(predictor.card.classes)}; add those classes to the project."
+            )
+        return predictor.predict
     labeller = resources.loop(project).serving()
     return labeller.label if labeller else None
-
-
-@lru_cache(maxsize=1)
-def _load_run(run: Path) -> Label:
-    return maskloop_models.load(run).predict

@@ -46,6 +46,9 @@ def up(
     shape: Annotated[Shape, typer.Option(help="What masks are in a new project.")] = Shape.POLYGON,
     order: OrderOption = None,
     detector: DetectorOption = None,
+    prelabeller: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Pre-label with a trained segmenter instead.")
+    ] = None,
     bands: BandsOption = None,
     workspace: WorkspaceOption = None,
     browser: Annotated[bool, typer.Option(help="Open the project in a browser.")] = True,
@@ -63,7 +66,7 @@ def up(
     xml = config.read_text("utf-8-sig") if config else None
     if labels is not None:
         xml = label_config(split_classes(labels), shape)
-    settings = load_settings(workspace=workspace, detector=detector)
+    settings = load_settings(workspace=workspace, detector=detector, prelabeller=prelabeller)
     log_to_stderr()
     for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's `&` would have the first one ignored
         signal.signal(stop, signal.default_int_handler)

@@ -80,7 +80,8 @@ def is_paused(tasks: list[LabelledTask]) -> bool:
 
 
 def warm_up(resources: Resources, job: Job, progress: Progress) -> None:
-    resources.loop(job.project_key).warm_up(progress)
+    if not resources.settings.prelabeller:
+        resources.loop(job.project_key).warm_up(progress)
 
 
 def train(resources: Resources, job: Job, progress: Progress) -> None:

@@ -22,6 +22,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.images import find_images
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.progress import Progress
+from maskloop_models.segmenters.run import Run
 
 _BACKEND_USER = "maskloop"
 
@@ -49,6 +50,8 @@ def start_everything(
         raise MaskloopError("A new project needs its classes; pass them as in --labels banana,weed.")
     if config is not None:
         parse_config(config).require_output()
+    if settings.prelabeller:
+        Run.open(settings.prelabeller)  # a wrong folder should fail here, not in the background
     folders = [each for each in earlier.folders if each.is_dir()] if earlier else []
     if folder is not None:
         if not find_images(folder):

@@ -79,7 +79,8 @@ class Clicks:
     ) -> list[tuple[Target, ScoredMask]]:
         """Return each object that is pointed out and not yet accepted, the latest first."""
         with self._lock:
-            session = self._sessions[image_key] = self._sessions.pop(image_key, None) or _Session()
+            session = self._sessions.setdefault(image_key, _Session())
+            self._sessions.move_to_end(image_key)
             if len(self._sessions) > _REMEMBERED_IMAGES:
                 self._sessions.popitem(last=False)
         with session.lock:

@@ -58,7 +58,8 @@ def hold_out(judges: Sequence[Sample], seen: Collection[str]) -> list[Sample]:
     ordered = sorted(unseen or judges, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
     # A class whose last example was held out could only be judged as missed.
     left = Counter(label for sample in judges for label in _labels(sample))
-    quota, held = min(_MAX_HELD_OUT, round(_HELD_OUT_SHARE * len(judges))), []
+    quota = min(_MAX_HELD_OUT, round(_HELD_OUT_SHARE * len(judges)))
+    held: list[Sample] = []
     for sample in ordered:
         if len(held) < quota and all(left[label] > 1 for label in _labels(sample)):
             left.subtract(_labels(sample))

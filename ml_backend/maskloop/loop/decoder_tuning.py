@@ -65,7 +65,7 @@ def tune(
         clicks=after.clicks,
         clicks_before=before.clicks,
         cpu_s=time.process_time() - started_s,
-        serving=number if promoted else last and last.serving,
+        serving=number if promoted else (last.serving if last else None),
         seen=frozenset(page.sample.name for page in study) if promoted else seen,
     )
     decoders.publish(tuning)

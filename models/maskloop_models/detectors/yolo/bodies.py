@@ -1,5 +1,6 @@
 """All of a YOLO but its head: (N, 3, H, W) RGB in 0 to 1 becomes a list of feature maps, finest first."""
 
+import logging
 from pathlib import Path
 
 import timm
@@ -33,12 +34,12 @@ class CheckpointBody(nn.Module):
         if not isinstance(head, Detect):
             raise MaskloopError(f"{path} has a {type(head).__name__} head; name YOLO detection weights.")
         self.layers = nn.ModuleList(layers).requires_grad_()
+        self.wiring = [layer.f for layer in layers]  # the positions of the layers that feed each one
         self.outputs, self.head_weights = head.f, head.state_dict()
 
     def forward(self, x: Tensor) -> list[Tensor]:
         done: list[Tensor] = []
-        for layer in self.layers:
-            reads = layer.f if done else -1  # Ultralytics' record of the layers that feed this one
+        for layer, reads in zip(self.layers, self.wiring, strict=True):
             if isinstance(reads, list):
                 done.append(layer([done[index] for index in reads]))
             else:
@@ -51,6 +52,7 @@ class TimmBody(nn.Module):
 
     def __init__(self, name: str, *, pretrained: bool) -> None:
         super().__init__()
+        logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier is left out
         try:
             self.backbone = timm.create_model(
                 name, pretrained=pretrained, features_only=True, out_indices=(-3, -2, -1)

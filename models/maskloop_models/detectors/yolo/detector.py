@@ -124,7 +124,9 @@ class YoloDetector:
         }
         head.load_state_dict(fitting, strict=False)
         head.stride = head.stride.to(self._device)
-        self._network = nn.Sequential(body, head).to(self._device, memory_format=torch.channels_last).eval()
+        self._network = (
+            nn.Sequential(body, head).to(self._device).to(memory_format=torch.channels_last).eval()
+        )
         self.labels = labels
 
     def _optimiser(self) -> torch.optim.Optimizer:

@@ -16,13 +16,15 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
+from maskloop.prediction import predict_sources
 from maskloop_core.formats import read_dataset
+from maskloop_core.notes import Notes
 from maskloop_models import load
 from maskloop_models.segmenters.framing import fitted_hw
 from maskloop_models.segmenters.run import Run
 from maskloop_training.evaluation import compare, headline_scores
 
-ROUNDS = 3
+ROUNDS = 3  # the median leaves out the first, which compiles and warms up
 
 
 def stock_yolo(baseline: Run) -> Callable[[Path], object]:
@@ -81,16 +83,24 @@ def main() -> None:
             )
         return
 
-    contenders = {"stock baseline": (stock_deeplab if run.card.semantic else stock_yolo)(baseline)}
-    contenders |= {predictor.runtime.description: predictor.predict for predictor in predictors.values()}
+    paths = [sample.path for sample in samples]
+
+    def one_by_one(predict: Callable[[Path], object]) -> Callable[[], object]:
+        return lambda: [predict(path) for path in paths]
+
+    stock = (stock_deeplab if run.card.semantic else stock_yolo)(baseline)
+    contenders = {"stock baseline": one_by_one(stock)}
+    for predictor in predictors.values():
+        contenders[predictor.runtime.description] = one_by_one(predictor.predict)
+    # As the command takes a folder: one image is read or decoded while the network runs on another.
+    sources = {path: path.name for path in paths}
+    contenders["OpenVINO, folder"] = lambda: predict_sources(predictors["openvino"], sources, None, Notes())
     milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
-        for name, predict in contenders.items():
-            predict(samples[0].path)
+        for name, contender in contenders.items():
             started = time.perf_counter()
-            for sample in samples:
-                predict(sample.path)
-            milliseconds[name].append(1000 * (time.perf_counter() - started) / len(samples))
+            contender()
+            milliseconds[name].append(1000 * (time.perf_counter() - started) / len(paths))
     medians = {name: statistics.median(times) for name, times in milliseconds.items()}
     for name, median in medians.items():
         print(f"{name:16} {median:6.1f} ms an image  {medians['stock baseline'] / median:4.1f}x")

@@ -2,10 +2,11 @@
 
 python -m benchmarks.whole_story MODEL TRAIN_DATASET TEST_DATASET OUT [--labelled 10] [--epochs N]
 
-The epochs are those of the run on all labels. The others get as many views of an image in all.
+The epochs are those of the run on all labels. The others get as many steps in all.
 """
 
 import argparse
+import math
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.segmenter_accuracy import train_and_score
+from maskloop_core.dataset import Dataset
 from maskloop_core.formats import read_dataset, read_datasets, write_coco_file
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
 from maskloop_training.data.selection import training_and_validation
 from maskloop_training.training import Settings
+
+BATCH = 8
+
+
+def steps_per_epoch(dataset: Dataset) -> int:
+    training, _ = training_and_validation(dataset, 0, Notes(), silent)
+    return math.ceil(len(training.samples) / BATCH)
 
 
 def main() -> None:
@@ -54,12 +63,9 @@ def main() -> None:
         "with-autolabel": read_datasets([labelled, auto]),
         "few": read_dataset(labelled),
     }
-    sizes = {
-        name: len(training_and_validation(data, 0, Notes(), silent)[0].samples)
-        for name, data in datasets.items()
-    }
+    steps = {name: steps_per_epoch(dataset) for name, dataset in datasets.items()}
     for name, dataset in datasets.items():
-        settings = Settings(given.model, epochs=round(given.epochs * sizes["all"] / sizes[name]))
+        settings = Settings(given.model, batch=BATCH, epochs=round(given.epochs * steps["all"] / steps[name]))
         train_and_score(dataset, test, given.out / name, settings)
 
 

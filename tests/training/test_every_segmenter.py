@@ -22,6 +22,7 @@ from maskloop_core.images import read_rgb
 from maskloop_core.metrics import mean_ap
 from maskloop_core.tiling import Tiling
 from maskloop_models import load
+from maskloop_models.runtimes import open_file
 from maskloop_models.segmenters.catalog import ARCHITECTURES
 from maskloop_models.segmenters.run import Run
 from maskloop_training import deployment
@@ -111,10 +112,17 @@ def test_a_deployed_model_finds_what_pytorch_does(run, shapes, file_format, tmp_
     copy = shutil.copytree(run, tmp_path / "run")
     assert "agree" in maskloop("deploy", copy, "--format", file_format).stdout
     deployed, reference = load(copy, file_format), load(copy, "pytorch")
-    portrait = np.ascontiguousarray(read_rgb(shapes.samples[1].path).transpose(1, 0, 2))
-    for image in (shapes.samples[0].path, portrait):
-        best = max(reference.predict(image), key=lambda instance: instance.score)
-        assert max(best.mask.iou(i.mask) for i in deployed.predict(image) if i.label == best.label) > 0.9
+    for sample in shapes.samples:
+        best = max(reference.predict(sample.path), key=lambda instance: instance.score)
+        rivals = [instance for instance in deployed.predict(sample.path) if instance.label == best.label]
+        assert max(best.mask.iou(rival.mask) for rival in rivals) > 0.9
+
+
+def test_onnx_takes_any_batch_and_shape(run):
+    exported = open_file(deployment.deploy(Run.open(run), "onnx").path)
+    images = np.random.default_rng(0).random((2, 3, 160, 96), np.float32)
+    for found, expected in zip(exported(images), load(run, "pytorch").runtime(images), strict=True):
+        np.testing.assert_allclose(found, expected, atol=0.02, rtol=0.01)
 
 
 @pytest.mark.parametrize("run", ["improved-yolo11n-seg"], indirect=True)
@@ -159,15 +167,15 @@ def test_a_wide_frame_is_predicted_tile_by_tile(run, shapes):
     assert mean_ap([(true, tiled.predict(frame))])[0] > 0.7
 
 
-def test_evaluate_reports_the_papers_metrics_and_admits_to_training_images(run, labels, tmp_path, caplog):
-    maskloop("evaluate", run, "--data", labels, "--out", tmp_path)
+def test_evaluate_reports_the_papers_metrics_and_admits_to_training_images(run, labels, tmp_path):
+    result = maskloop("evaluate", run, "--data", labels, "--out", tmp_path)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     headline = "iou" if Run.open(run).card.semantic else "mask_map50"
     assert metrics["mean"][headline] > 0.8
     assert {"disc", "slab"} <= metrics["classes"].keys()
     assert min(metrics["parameters"], metrics["gflops"], metrics["fps"]) > 0
     assert (tmp_path / "confusion.png").is_file()
-    assert "the model trained on these (4)" in caplog.text
+    assert "the model trained on these (4)" in result.stderr
 
 
 @only_once
@@ -178,13 +186,13 @@ def test_evaluate_leaves_out_training_images_when_there_are_others(run, labels, 
 
 
 @only_once
-def test_predict_writes_coco_tables_and_overlays_and_passes_over_a_damaged_image(run, tmp_path, caplog):
+def test_predict_writes_coco_tables_and_overlays_and_passes_over_a_damaged_image(run, tmp_path):
     make_shapes(tmp_path / "in" / "a", count=1)
     make_shapes(tmp_path / "in" / "b", count=1)
     (tmp_path / "in" / "damaged.jpg").write_bytes(b"\xff\xd8 not a picture")
     out = tmp_path / "in" / "results"
     for _ in range(2):  # the second time, the first one's overlays lie among the images
-        maskloop("predict", run, tmp_path / "in", "--out", out, "--ground-resolution", 0.01)
+        result = maskloop("predict", run, tmp_path / "in", "--out", out, "--ground-resolution", 0.01)
 
     coco, measurements = COCO(out / "instances.json"), read_table(out / "measurements.csv")
     assert [coco.annToMask(a).sum() for a in coco.anns.values()] == [int(m["area_px"]) for m in measurements]
@@ -192,7 +200,7 @@ def test_predict_writes_coco_tables_and_overlays_and_passes_over_a_damaged_image
     assert float(slab["area_m2"]) == pytest.approx(0.53 * 0.41, rel=0.25)
     assert {row["image"] for row in read_table(out / "summary.csv")} == {"a/0-0.png", "b/0-0.png"}
     assert len(list((out / "overlays").iterdir())) == 2
-    assert "damaged.jpg" in caplog.text
+    assert "damaged.jpg" in result.stderr
 
 
 @only_once

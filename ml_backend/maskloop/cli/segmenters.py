@@ -96,16 +96,18 @@ def evaluate(
     """Score a run on labelled images, and write the figures, PR curves and a confusion matrix."""
     from maskloop_core.dataset import Split
     from maskloop_core.formats import read_datasets
-    from maskloop_core.notes import collected_or_logged
+    from maskloop_core.notes import Notes
     from maskloop_models import load
     from maskloop_models.segmenters.run import Run
     from maskloop_training import report
 
     trained, folder = Run.open(run), out or run / "evaluation"
-    with progress_on_stderr() as progress, collected_or_logged(None) as notes:
+    notes = Notes()
+    with progress_on_stderr() as progress:
         dataset = read_datasets(data, progress=progress)
         samples = report.judging_samples(trained, dataset, Split(split) if split else None, notes)
         result = report.evaluate(trained, load(run, runtime), samples, folder, progress)
+    _say(*notes.summary())
     print(f"{result}\n\nThe figures and plots are in {folder}.")
 
 
@@ -146,7 +148,7 @@ def predict(
     """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
     from maskloop.prediction import find_sources, predict_sources, refuse_to_replace_labels
     from maskloop_core.formats import write_coco_file
-    from maskloop_core.notes import collected_or_logged
+    from maskloop_core.notes import Notes
     from maskloop_models import load
 
     sources = find_sources(images, skipped=out / "overlays")
@@ -155,12 +157,14 @@ def predict(
     predictor = load(run, runtime)
     if min_score:
         predictor = replace(predictor, card=replace(predictor.card, min_score=min_score))
-    with progress_on_stderr() as progress, collected_or_logged(None) as notes:
+    notes = Notes()
+    with progress_on_stderr() as progress:
         overlay_folder = out / "overlays" if overlays else None
         dataset = predict_sources(predictor, sources, overlay_folder, notes, every=every, progress=progress)
         progress("Measuring", 0, 0)
         write_coco_file(dataset, out / "instances.json")
         _write_measurements(dataset, out, resolution_m, borders)
+    _say(*notes.summary())
     found = sum(len(sample.instances) for sample in dataset.samples)
     print(f"{found} instances in {len(dataset.samples)} images ({predictor.runtime.description}): see {out}")
 
@@ -183,8 +187,9 @@ def measure(
     print(f"Measured {len(dataset.samples)} images: see {out}")
 
 
-def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)
 
 
 def _read_plots(path: Path | None) -> "Plots | None":

@@ -55,7 +55,7 @@ def random_view(
 
     def another() -> Spot:
         # The floor keeps a handful of objects from filling every mosaic.
-        if favoured and (drawn := rng.integers(max(len(favoured), len(pieces) // 4))) < len(favoured):
+        if favoured and (drawn := int(rng.integers(max(len(favoured), len(pieces) // 4)))) < len(favoured):
             return favoured[drawn]
         return Spot(int(rng.integers(len(pieces))))
 

@@ -64,6 +64,7 @@ def write_openvino(onnx_path: Path, path: Path) -> None:
 
 def write_openvino_int8(onnx_path: Path, path: Path, calibration: Sequence[Pixels]) -> None:
     """Quantise the convolutions. Gates, sampling grids, spectra and box arithmetic need their precision."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for CUDA
     import nncf
 
     nncf.set_log_level(logging.ERROR)

@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from maskloop.prediction import predict_sources
+from maskloop.prediction import predict_sources, streams_for
 from maskloop_core.formats import read_dataset
 from maskloop_core.notes import Notes
 from maskloop_models import load
@@ -92,9 +92,10 @@ def main() -> None:
     contenders = {"stock baseline": one_by_one(stock)}
     for predictor in predictors.values():
         contenders[predictor.runtime.description] = one_by_one(predictor.predict)
-    # As the command takes a folder: one image is read or decoded while the network runs on another.
+    # As the command takes a folder: several images at once, each on its share of the cores.
     sources = {path: path.name for path in paths}
-    contenders["OpenVINO, folder"] = lambda: predict_sources(predictors["openvino"], sources, None, Notes())
+    side_by_side = load(run.folder, "openvino", streams=streams_for(sources))
+    contenders["OpenVINO, folder"] = lambda: predict_sources(side_by_side, sources, None, Notes())
     milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():

@@ -26,7 +26,8 @@ from maskloop_models.segmenters.predictor import Predictor
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".webm", ".wmv"})
 _OVERLAY_PX = 1500  # the overlay of a very large image is reduced, but not below this
-_WORKERS = min(4, (os.cpu_count() or 1) + 1)  # reading and decoding go on while the network runs
+_MOST_STREAMS = min(4, os.cpu_count() or 1)
+_WORKERS = _MOST_STREAMS + 1  # one reads or decodes while the others run the network
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -51,6 +52,11 @@ def find_sources(paths: Iterable[Path], skipped: Path) -> dict[Path, str]:
     if len(set(found.values())) < len(found):
         return {file: file.as_posix() for file in found}
     return found
+
+
+def streams_for(sources: Iterable[Path]) -> int:
+    """A lone image gets all the cores. Several, or a video's frames, run side by side."""
+    return min(_MOST_STREAMS, sum(_MOST_STREAMS if _is_video(path) else 1 for path in sources))
 
 
 def refuse_to_replace_labels(path: Path) -> None:

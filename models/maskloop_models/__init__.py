@@ -16,11 +16,15 @@ __all__ = ["build", "load"]
 opt_out_of_telemetry()
 
 
-def load(run: str | Path, runtime: str = "auto", threads: int | None = None) -> Predictor:
-    """Open the folder that `maskloop train` wrote, by default on the fastest runtime present."""
+def load(run: str | Path, runtime: str = "auto", threads: int | None = None, streams: int = 1) -> Predictor:
+    """Open the folder that `maskloop train` wrote, by default on the fastest runtime present.
+
+    With several `streams`, OpenVINO splits the cores between that many simultaneous calls: each is slower,
+    but together they finish sooner.
+    """
     from maskloop_models.runtimes import open_runtime
     from maskloop_models.segmenters.predictor import Predictor
     from maskloop_models.segmenters.run import Run
 
     trained = Run.open(Path(run))
-    return Predictor(trained.card, open_runtime(trained, runtime, threads))
+    return Predictor(trained.card, open_runtime(trained, runtime, threads, streams))

@@ -146,7 +146,7 @@ def predict(
     bands: BandsOption = None,
 ) -> None:
     """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
-    from maskloop.prediction import find_sources, predict_sources, refuse_to_replace_labels
+    from maskloop.prediction import find_sources, predict_sources, refuse_to_replace_labels, streams_for
     from maskloop_core.formats import write_coco_file
     from maskloop_core.notes import Notes
     from maskloop_models import load
@@ -154,7 +154,7 @@ def predict(
     sources = find_sources(images, skipped=out / "overlays")
     refuse_to_replace_labels(out / "instances.json")
     borders = _read_plots(plots)
-    predictor = load(run, runtime)
+    predictor = load(run, runtime, streams=streams_for(sources))
     if min_score:
         predictor = replace(predictor, card=replace(predictor.card, min_score=min_score))
     notes = Notes()

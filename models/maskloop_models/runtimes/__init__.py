@@ -22,7 +22,7 @@ class Runtime(Protocol):
         """Run the network on (1, 3, H, W) RGB in 0-1."""
 
 
-def open_runtime(run: Run, name: str = "auto", threads: int | None = None) -> Runtime:
+def open_runtime(run: Run, name: str = "auto", threads: int | None = None, streams: int = 1) -> Runtime:
     if name == "auto":
         name = _fastest(run)
     if name not in RUNTIMES:
@@ -33,10 +33,10 @@ def open_runtime(run: Run, name: str = "auto", threads: int | None = None) -> Ru
         return PyTorchRuntime(run.load_network().to(best_device()))
     if not run.deployed(name).is_file():
         raise MaskloopError(f"{run.folder} has no {name} model; run `maskloop deploy RUN --format {name}`.")
-    return open_file(run.deployed(name), threads)
+    return open_file(run.deployed(name), threads, streams)
 
 
-def open_file(path: Path, threads: int | None = None) -> Runtime:
+def open_file(path: Path, threads: int | None = None, streams: int = 1) -> Runtime:
     """Open a deployed model with the runtime that its suffix calls for."""
     if path.suffix == ".engine":
         from maskloop_models.runtimes.tensorrt_engine import TensorRtRuntime
@@ -45,7 +45,7 @@ def open_file(path: Path, threads: int | None = None) -> Runtime:
     if path.suffix == ".xml":
         from maskloop_models.runtimes.openvino_model import OpenVinoRuntime
 
-        return OpenVinoRuntime(path, threads)
+        return OpenVinoRuntime(path, threads, streams)
     from maskloop_models.runtimes.onnx_model import OnnxRuntime
 
     return OnnxRuntime(path, threads)

@@ -35,7 +35,7 @@ def main(
             learner = SelfTraining(bench.loop(name, seed, detector), Notes(), silent)
             labeller = learner.learn(first(training, labelled), pool, limit, 0, lambda *_: None)
             result = f"{name}-round{labeller.round.number}"
-            on_pool = bench.score(f"{result}-unlabelled", labeller, others)["f1"] if rounds else float("nan")
+            on_pool = bench.score(f"{result}-unlabelled", labeller, others)["f1"]
             return bench.score(result, labeller, testing) | {"unlabelled_f1": on_pool}
 
         return bench.once(f"{name}-limit{limit}", learn_and_score)

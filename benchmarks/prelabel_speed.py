@@ -17,6 +17,7 @@ from maskloop.embeddings import View
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import read_rgb
 from maskloop_core.progress import silent
+from maskloop_models import yolo_setup  # noqa: F401
 from maskloop_models.sam2 import Prompt
 
 
@@ -25,7 +26,7 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
 
     The baseline's YOLO11n is untrained, so it is timed but SAM2 gets the boxes of the objects that we found.
     """
-    from ultralytics.nn.tasks import DetectionModel
+    from ultralytics.nn.tasks import DetectionModel  # after yolo_setup, which contains its side effects
 
     truth, seconds, objects = read_dataset(dataset), Counter(), 0
     stock, yolo = StockSam2(), DetectionModel("yolo11n.yaml", verbose=False).fuse(verbose=False).eval()

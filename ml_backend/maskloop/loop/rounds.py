@@ -32,6 +32,7 @@ class _Plan(NamedTuple):
 
 _PLANS = {Effort.QUICK: _Plan(0.35, 96, 0), Effort.THOROUGH: _Plan(1.0, 192, 64)}
 _TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
+_PAGES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
 _JUDGING_PAGES = 48
 
 
@@ -59,12 +60,14 @@ class Trainer:
         everything = study + exam + self._variants(study + exam)
         study = [page for page in everything if page.sample.name not in judges]
 
+        schedule = _PLANS[self.effort].schedule
         if serving and seen.isdisjoint(judges):
             start = serving.trial
         else:  # the weights of a detector that has met the judges would flatter this round
             torch.manual_seed(self.seed)
             start, seen = build_detector(self.detector), frozenset()
-        trial = self._fitted(start, study, _TRIAL_SHARE if exam else 1)
+            schedule = max(schedule, min(1, len(everything) / _PAGES_FOR_FULL_SCHEDULE))
+        trial = self._fitted(start, study, schedule * (_TRIAL_SHARE if exam else 1))
         seen |= {page.sample.name for page in study}
         if not exam:
             checkpoint = Checkpoint(trial, trial, seen, tiling, gate.DEFAULT_THRESHOLD)
@@ -74,7 +77,7 @@ class Trainer:
 
         verdict = gate.judge(self._answers(trial, exam))
         promoted, reason = self._compared(verdict, exam, labels_in(_lessons(everything)), serving)
-        final = self._fitted(trial, everything, 1 - _TRIAL_SHARE) if promoted else trial
+        final = self._fitted(trial, everything, schedule * (1 - _TRIAL_SHARE)) if promoted else trial
         checkpoint = Checkpoint(final, trial, seen, tiling, verdict.threshold)
         return Outcome(checkpoint, promoted, reason, verdict, len(judges))
 
@@ -128,7 +131,7 @@ class Trainer:
     def _fitted(self, start: Detector, pages: Sequence[Page], share: float) -> Detector:
         detector = copy.deepcopy(start)
         torch.manual_seed(self.seed)
-        detector.fit(_lessons(pages), share * _PLANS[self.effort].schedule, self.seed, self.progress)
+        detector.fit(_lessons(pages), share, self.seed, self.progress)
         return detector
 
     def _answers(self, detector: Detector, exam: Sequence[Page]) -> Iterator[Comparison]:

@@ -26,8 +26,8 @@ from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
 from maskloop_core.rescaling import resampled
 from maskloop_models.sam2 import Prompt
-from tests.backend.conftest import FileServer
 from tests.backend.payloads import CONFIG, centre, click, point
+from tests.file_server import FileServer
 from tests.stack import MASKLOOP, eventually, running
 
 SIZES_HW = {"1 MP": (864, 1152), "20 MP": (3648, 5472)}

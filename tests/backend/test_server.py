@@ -18,8 +18,8 @@ from maskloop.server.messages import MAX_PROMPTS, MAX_REQUEST_BYTES
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey
-from tests.backend.conftest import FileServer
 from tests.backend.payloads import CONFIG, PROJECT, box, centre, click, instances_in, point
+from tests.file_server import FileServer
 from tests.stack import eventually, maskloop
 
 SIZE = (600, 800)

@@ -16,9 +16,16 @@ from pycocotools.coco import COCO
 from typer.testing import CliRunner
 
 from maskloop.cli import app
+from maskloop.prelabelling import prelabel
+from maskloop.resources import Resources
+from maskloop.settings import load_settings
+from maskloop.studio.templates import label_config
+from maskloop.workspace import ProjectKey
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import write_coco_file
 from maskloop_core.images import read_rgb
+from maskloop_core.label_studio.config import parse_config
+from maskloop_core.label_studio.results import read_annotation
 from maskloop_core.metrics import mean_ap
 from maskloop_core.tiling import Tiling
 from maskloop_models import load
@@ -26,6 +33,7 @@ from maskloop_models.runtimes import open_file
 from maskloop_models.segmenters.catalog import ARCHITECTURES
 from maskloop_models.segmenters.run import Run
 from maskloop_training import deployment
+from tests.file_server import FileServer
 from tests.training.shapes import SIZE_HW, make_shapes
 
 only_once = pytest.mark.parametrize("run", ["alss-yolo-seg"], indirect=True)
@@ -240,3 +248,18 @@ def test_a_damaged_file_of_a_run_is_named(run, name, runtime, tmp_path):
     (copy / name).write_bytes((run / name).read_bytes()[:100])
     with pytest.raises(MaskloopError, match=(copy / name).name):
         load(copy, runtime)
+
+
+@only_once
+def test_a_run_can_prelabel_for_label_studio(run, shapes, tmp_path):
+    resources = Resources(load_settings(workspace=tmp_path, prelabeller=run, allowed_image_hosts="127.0.0.1"))
+    sample = shapes.samples[0]
+    with FileServer(tmp_path) as files:
+        task = {"id": 1, "data": {"image": files.publish(sample.name, sample.path.read_bytes())}}
+        prediction = prelabel(resources, ProjectKey(1, 1), task, parse_config(label_config(shapes.classes)))
+        with pytest.raises(MaskloopError, match="add those classes"):
+            prelabel(resources, ProjectKey(1, 1), task, parse_config(label_config(["weed"])))
+        files.shutdown()
+    shown, _ = read_annotation(prediction["result"], sample.size_hw)
+    assert prediction["model_version"] == f"maskloop-run-{run.name}"
+    assert mean_ap([(sample.instances, shown)])[0] > 0.9

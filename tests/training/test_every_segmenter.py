@@ -123,8 +123,7 @@ def test_a_deployed_model_finds_what_pytorch_does(run, shapes, file_format, tmp_
     for sample in shapes.samples:
         best = max(reference.predict(sample.path), key=lambda instance: instance.score)
         rivals = [instance for instance in deployed.predict(sample.path) if instance.label == best.label]
-        # DeepLab's pooled BatchNorms, fitted to four images that look alike, magnify any rounding.
-        assert max(best.mask.iou(rival.mask) for rival in rivals) > 0.8
+        assert max(best.mask.iou(rival.mask) for rival in rivals) > 0.9
 
 
 def test_onnx_takes_any_batch_and_shape(run):

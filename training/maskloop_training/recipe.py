@@ -50,6 +50,7 @@ class Recipe:
     warmup_share: float = 0.0  # of the epochs
     warmup_momentum: float | None = None  # SGD's, at the first step
     backbone_rate: float = 1.0  # relative to `rate`
+    fixed_pooled_norms: bool = False  # BatchNorms on pooled 1x1 maps keep their statistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,7 @@ class Situation:
     pieces: int  # images or tiles in an epoch
     on_gpu: bool
     fine_tuning: bool
+    pretrained: bool = True
 
     def rate_for(self, fresh_rate: float) -> float:
         """A rate that suits random weights would wipe out what a trained run knows."""

@@ -61,6 +61,7 @@ class Trainer:
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         counts = count_labels(job.views.pieces)
         self.objective = job.views.objective(self.network, [counts[label] for label in job.card.classes])
+        self.fixed_norms = _pooled_norms(self.network) if job.recipe.fixed_pooled_norms else []
         self.dtype = fast_dtype(self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype is torch.float16)
         self.optimisers = make_optimisers(self.network, job.recipe, self.dtype)
@@ -117,6 +118,8 @@ class Trainer:
         torch.manual_seed(hash((self.job.views.seed, self.state.step, self.rank)))
         follow_schedule(self.optimisers, self.job.recipe, step.done)
         learner.train()
+        for norm in self.fixed_norms:
+            norm.eval()
         chunks = self._chunks(step)
         scale = len(step.positions) if self.objective.sums_over_batch else 1
         mean_loss = 0.0
@@ -163,7 +166,7 @@ class Trainer:
         """
         self.network.eval()
         for module in self.network.modules():
-            if isinstance(module, nn.BatchNorm2d):
+            if isinstance(module, nn.BatchNorm2d) and module not in self.fixed_norms:
                 module.train().reset_running_stats()
                 module.momentum = None  # a plain mean
         views = replace(self.job.views, augmentation=Augmentation())
@@ -175,3 +178,14 @@ class Trainer:
         self.state.weights = self.network.state_dict()
         self.state.optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
         self.state.save(self.job.checkpoint)
+
+
+def _pooled_norms(network: nn.Module) -> list[nn.Module]:
+    """Find the BatchNorms that follow a global pooling, and so see one value for each image."""
+    return [
+        module
+        for branch in network.modules()
+        if isinstance(branch, nn.Sequential) and isinstance(next(iter(branch), None), nn.AdaptiveAvgPool2d)
+        for module in branch.modules()
+        if isinstance(module, nn.BatchNorm2d)
+    ]

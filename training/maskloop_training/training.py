@@ -125,7 +125,9 @@ def _job(
 ) -> Job:
     pieces = prepare_pieces(training.samples, card, work / "pieces.bin", progress)
     method = method_of(card.model)
-    situation = Situation(len(pieces), devices[0].type == "cuda", fine_tuning=bool(settings.start_from))
+    situation = Situation(
+        len(pieces), devices[0].type == "cuda", bool(settings.start_from), settings.pretrained
+    )
     recipe = method.paper_recipe if settings.paper_recipe else method.default_recipe(situation)
     recipe = _adjusted(recipe, settings)
     views = Views(

@@ -33,6 +33,8 @@ def default_recipe(situation: Situation) -> Recipe:
         weight_decay=0.01,
         warmup_share=0.03,
         backbone_rate=0.25,
+        # A random backbone pools every image to almost one value, and a batch's spread is then mere noise.
+        fixed_pooled_norms=not situation.pretrained,
     )
 
 

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from maskloop_core.files import staged
 from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress, silent
+from maskloop_models.openvino_setup import native_precision
 from maskloop_models.sam2 import Features
-from maskloop_models.sam2.openvino_runtime import OpenVinoGraph, native_precision
+from maskloop_models.sam2.openvino_runtime import OpenVinoGraph
 from maskloop_models.sam2.weights import find_weights
 
 MODEL = "facebook/dinov2-small"

@@ -8,8 +8,8 @@ import numpy as np
 import openvino
 from numpy.typing import NDArray
 
+from maskloop_models.openvino_setup import CORE, cpu_config, native_precision
 from maskloop_models.runtimes import unloadable
-from maskloop_models.sam2.openvino_runtime import cpu_config, native_precision
 
 COMPILED_SHAPES = 8
 
@@ -21,7 +21,7 @@ class OpenVinoRuntime:
         self, path: Path, threads: int | None = None, streams: int = 1, precision: str | None = None
     ) -> None:
         try:
-            self._model = openvino.Core().read_model(path)
+            self._model = CORE.read_model(path)
         except RuntimeError as error:
             raise unloadable(path) from error
         precision = precision or native_precision()
@@ -34,7 +34,7 @@ class OpenVinoRuntime:
     def _compile(self, shape: tuple[int, ...]) -> openvino.CompiledModel:
         model = self._model.clone()
         model.reshape(list(shape))
-        return openvino.Core().compile_model(model, "CPU", self._config)
+        return CORE.compile_model(model, "CPU", self._config)
 
     def __call__(self, images: NDArray[np.float32]) -> tuple[NDArray[np.float32], ...]:
         with self._lock:

@@ -19,6 +19,7 @@ from maskloop_core.files import staged
 from maskloop_core.images import read_rgb
 from maskloop_core.mask import Mask
 from maskloop_core.progress import Progress, silent
+from maskloop_models.openvino_setup import CORE
 from maskloop_models.sam2.encoder import Encoder, stretch_to_input
 from maskloop_models.sam2.loading import Sam2
 from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph, OpenVinoRuntime
@@ -82,7 +83,7 @@ def _quantised(source: Path, pixels: list[np.ndarray]) -> openvino.Model:
     nncf.set_log_level(logging.ERROR)
     with redirect_stdout(io.StringIO()):  # NNCF has no switch for its progress bars
         return nncf.quantize(
-            openvino.Core().read_model(source),
+            CORE.read_model(source),
             nncf.Dataset(pixels),
             subset_size=len(pixels),
             model_type=nncf.ModelType.TRANSFORMER,

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
 from maskloop_core.mask import Window
+from maskloop_models.openvino_setup import native_precision
 from maskloop_models.sam2.decoder_network import DecoderNetwork
 from maskloop_models.sam2.encoder_network import EncoderNetwork
 from maskloop_models.sam2.inputs import (
@@ -23,7 +24,7 @@ from maskloop_models.sam2.inputs import (
     previous_inputs,
     prompt_inputs,
 )
-from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE, OpenVinoGraph, native_precision
+from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE, OpenVinoGraph
 from maskloop_models.sam2.pretrained import read_model
 from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Prompt
 

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
+from maskloop_models.openvino_setup import CORE, cpu_config, native_precision
 from maskloop_models.sam2.records import Graph
 from maskloop_models.sam2.weights import Weights
 
@@ -42,7 +43,7 @@ class OpenVinoGraph:
 
     def __init__(self, file: Path, precision: str, threads: int | None) -> None:
         try:
-            self._model = openvino.Core().read_model(file)
+            self._model = CORE.read_model(file)
         except RuntimeError as error:
             raise MaskloopError(f"{file} is damaged; delete its folder to have it made again.") from error
         self._config = cpu_config(precision, threads)
@@ -50,25 +51,11 @@ class OpenVinoGraph:
 
     @cached_property
     def _request(self) -> openvino.InferRequest:
-        return openvino.Core().compile_model(self._model, "CPU", self._config).create_infer_request()
+        return CORE.compile_model(self._model, "CPU", self._config).create_infer_request()
 
     def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
         with self._lock:
             return self._request.infer(inputs, share_inputs=True).to_tuple()
-
-
-def native_precision() -> str:
-    """Choose bf16 where the CPU computes in it. On Arm OpenVINO would choose float16, with less range."""
-    return "bf16" if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
-
-
-def cpu_config(precision: str, threads: int | None) -> dict[str, object]:
-    return {
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": precision,
-        "INFERENCE_NUM_THREADS": threads or 0,
-        "ENABLE_CPU_PINNING": False,  # the server and the worker share the cores
-    }
 
 
 def _converted(weights: Weights, progress: Progress) -> Path:

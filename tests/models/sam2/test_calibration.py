@@ -1,6 +1,7 @@
 import openvino
 import pytest
 
+from maskloop_models.openvino_setup import CORE
 from maskloop_models.sam2 import calibration, load_sam2
 from maskloop_models.sam2.calibration import calibrate_encoder
 
@@ -30,7 +31,7 @@ def test_an_encoder_that_agrees_is_adopted_under_a_new_key(images, tmp_path, cap
 
 def test_an_encoder_that_disagrees_is_never_used(sam, images, tmp_path, monkeypatch):
     def blinded(source, _):
-        steps = openvino.preprocess.PrePostProcessor(openvino.Core().read_model(source))
+        steps = openvino.preprocess.PrePostProcessor(CORE.read_model(source))
         steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(1000.0)
         return steps.build()
 

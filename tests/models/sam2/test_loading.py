@@ -20,10 +20,27 @@ assert not {"torch", "transformers"} & set(sys.modules)
 assert openvino_telemetry.Telemetry.opted_out_by_env()
 """
 
+SIGNAL_AFTER_TWO_MODELS = """
+import signal, numpy
+from maskloop_models.sam2 import Prompt, load_sam2
+first, second = load_sam2(device="cpu"), load_sam2(device="cpu")
+features = first.encoder.encode(numpy.zeros((9, 9, 3), "uint8"))
+second.decoder.decode(features, (9, 9), [Prompt((1, 1, 5, 5))])
+del first, second
+try:
+    signal.raise_signal(signal.SIGINT)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
 
 def test_a_second_start_needs_neither_pytorch_nor_the_network(sam):
     done = subprocess.run([sys.executable, "-c", SECOND_START], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_ctrl_c_is_still_handled_after_models_are_freed_in_the_order_they_were_made(sam):
+    assert subprocess.check_output([sys.executable, "-c", SIGNAL_AFTER_TWO_MODELS]).strip() == b"interrupted"
 
 
 def test_a_local_folder_shares_the_hub_models_key(sam):

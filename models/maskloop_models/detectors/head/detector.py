@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import torch
@@ -15,14 +14,12 @@ from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss
 from maskloop_models.detectors.interface import Detection, Lesson, Scene, labels_in, lesson_order, rate_factor
 from maskloop_models.detectors.warping import Warp
-from maskloop_models.sam2.openvino_runtime import native_precision
+from maskloop_models.openvino_setup import native_precision
 from maskloop_models.sam2.records import GRID
 from maskloop_models.sam2.torch_runtime import autocast
 
 _FULL_STEPS = 1000
 _STANDARDISING_SCENES = 16
-
-_precision = cache(native_precision)
 
 
 class HeadDetector(nn.Module):
@@ -51,7 +48,7 @@ class HeadDetector(nn.Module):
     @torch.no_grad()
     def detect(self, scene: Scene) -> list[Detection]:
         features = scene.features()
-        with autocast("cpu", _precision()):
+        with autocast("cpu", native_precision()):
             maps = self.network(self.network.embed(features))
         proposals = propose(maps, float(self.stand_alone_share))
         if not proposals:
@@ -86,7 +83,7 @@ class HeadDetector(nn.Module):
         for step, index in zip(range(steps), lesson_order(lessons, rng), strict=False):
             progress("Training the detector", step, steps)
             warp = Warp.draw(rng)
-            with autocast("cpu", _precision()):
+            with autocast("cpu", native_precision()):
                 embedded = network.embed(lessons[index].scene.features())
                 maps = network(warp.grid(embedded).to(embedded.dtype, memory_format=torch.channels_last))
             loss(maps, targets[index].warped(warp), network.centres_xy).backward()

@@ -23,8 +23,8 @@ from maskloop_models.detectors.interface import (
 )
 from maskloop_models.detectors.warping import Warp
 from maskloop_models.detectors.yolo.bodies import CheckpointBody, TimmBody
+from maskloop_models.openvino_setup import native_precision
 from maskloop_models.runtimes.pytorch import best_device
-from maskloop_models.sam2.openvino_runtime import native_precision
 from maskloop_models.sam2.torch_runtime import autocast
 from maskloop_models.yolo_setup import Detect, v8DetectionLoss
 

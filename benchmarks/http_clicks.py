@@ -8,13 +8,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
 from statistics import median
 
 import httpx
+import numpy as np
 import orjson
 import typer
+from label_studio_sdk.converter.brush import mask2rle
 from PIL import Image
 
 from benchmarks.stock import StockSam2
@@ -66,8 +69,17 @@ def median_ms(work: Callable, inputs: Iterable) -> float:
     return 1000 * median(times)
 
 
-def as_prompt(instance: Instance) -> Prompt:
-    return Prompt(points_xy=(centre(instance),), positive=(True,))
+def cached_click(stock: StockSam2, embedding: list, size_hw: tuple[int, int], target: Instance) -> list[int]:
+    """What a click would cost if the embedding were cached: decoding, and the SDK's run-length code."""
+    prompt = Prompt(points_xy=(centre(target),), positive=(True,))
+    return mask2rle(stock.decode(embedding, size_hw, [prompt])[0].astype(np.uint8) * 255)
+
+
+def stock_click(stock: StockSam2, sample: Sample) -> list[int]:
+    """What a click does cost: the stock backend reads and encodes the image every time."""
+    with Image.open(sample.path) as opened:
+        rgb = np.array(opened.convert("RGB"))
+    return cached_click(stock, stock.encode(rgb), sample.size_hw, sample.instances[0])
 
 
 def report(work: str, baseline_ms: float, ours_ms: float) -> None:
@@ -85,7 +97,7 @@ def measure(backend: httpx.Client, files: FileServer, samples: list[Sample]) -> 
     print("| Click over HTTP | Baseline | maskloop | Ratio |\n|---|---|---|---|")
     for name, size_hw in SIZES_HW.items():
         fresh = [resized(sample, size_hw, files) for sample in samples[:SLOW_CLICKS]]
-        stock_ms = median_ms(lambda s: stock.click(s.path, as_prompt(s.instances[0])), (s for s, _ in fresh))
+        stock_ms = median_ms(partial(stock_click, stock), (sample for sample, _ in fresh))
         new_ms = median_ms(post, (request_body(sample, url, sample.instances[0], 0) for sample, url in fresh))
         report(f"New image, {name}; stock backend", stock_ms, new_ms)
 
@@ -94,7 +106,7 @@ def measure(backend: httpx.Client, files: FileServer, samples: list[Sample]) -> 
         for target in sample.instances:
             post(request_body(sample, url, target, 0))  # encodes the tiles, as a worker would have
         embedding = stock.encode(read_rgb(sample.path))
-        cached_ms = median_ms(lambda t, e=embedding, s=size_hw: stock.answer(e, s, as_prompt(t)), targets)
+        cached_ms = median_ms(partial(cached_click, stock, embedding, size_hw), targets)
         for regions in (0, 100):
             ours_ms = median_ms(post, (request_body(sample, url, target, regions) for target in targets))
             if not regions:

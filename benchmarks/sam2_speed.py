@@ -1,7 +1,7 @@
-"""SAM2's speed and accuracy beside float32 PyTorch, in one run.
+"""SAM2's speed and accuracy beside stock PyTorch, in one run.
 
-python -m benchmarks.sam2_speed speed DATASET [--int8 FOLDER]
-python -m benchmarks.sam2_speed accuracy DATASET [--int8 FOLDER]
+python -m benchmarks.sam2_speed speed DATASET [--int8 FOLDER] [--device cuda]
+python -m benchmarks.sam2_speed accuracy DATASET [--int8 FOLDER] [--device cuda]
 python -m benchmarks.sam2_speed calibrate DATASET FOLDER   makes that folder
 """
 
@@ -36,11 +36,11 @@ def calibrate(dataset: Path, folder: Path) -> None:
 
 
 @app.command()
-def speed(dataset: Path, int8: Path | None = None, repeats: int = 5) -> None:
+def speed(dataset: Path, int8: Path | None = None, repeats: int = 5, device: str = "cpu") -> None:
     """Time the first image and its objects. Medians, with the two sides taking turns."""
     sample = read_dataset(dataset).samples[0]
-    sam, stock, rgb = load_sam2(device="cpu"), StockSam2(), read_rgb(sample.path)
-    print("| Work | Float32 PyTorch | maskloop | Ratio |\n|---|---|---|---|")
+    sam, stock, rgb = load_sam2(device=device), StockSam2(device), read_rgb(sample.path)
+    print("| Work | Stock PyTorch | maskloop | Ratio |\n|---|---|---|---|")
 
     encoders = _encoders(sam, int8)
     works = [partial(encoder.encode, rgb) for encoder in encoders.values()]
@@ -69,16 +69,16 @@ def speed(dataset: Path, int8: Path | None = None, repeats: int = 5) -> None:
         for start in range(0, count, size):
             stock.decode(embedding, sample.size_hw, boxes[start : start + size])
 
-    sizes = 1, 2, 4, 8, 16
-    best = sizes[np.argmin(_median_ms([partial(in_batches, size, 16) for size in sizes], 1))]
+    sizes = (1, 2, 4, 8, 16) if device == "cpu" else (16, 32, 64, 100)
+    best = sizes[np.argmin(_median_ms([partial(in_batches, size, max(sizes)) for size in sizes], 1))]
     works = [partial(in_batches, best, 100), partial(sam.decoder.decode, features, sample.size_hw, boxes)]
     _row(f"100 boxes (PyTorch is best in batches of {best})", *_median_ms(works, 2))
 
 
 @app.command()
-def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, threads: int | None = None) -> None:
+def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, device: str = "cpu") -> None:
     """Mean IoU with the true masks of the first images, from the true boxes."""
-    sam, stock = load_sam2(device="cpu", threads=threads), StockSam2()
+    sam, stock = load_sam2(device=device), StockSam2()
     samples = read_dataset(dataset).samples[:images]
     truths = [each.mask for sample in samples for each in sample.instances]
 
@@ -99,6 +99,8 @@ def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, threads:
 
 def _encoders(sam: Sam2, int8: Path | None) -> dict[str, Encoder]:
     """Float32 is what a CPU without bf16 runs."""
+    if sam.runtime.device != "cpu":
+        return {sam.runtime.precision: sam.encoder}
     float32 = OpenVinoGraph(sam.runtime.folder / ENCODER_FILE, "f32", sam.runtime.threads)
     encoders = {"f32": Encoder("f32", float32), sam.runtime.precision: sam.encoder}
     if int8 and (calibrated := sam.load_encoder(int8)) is not sam.encoder:

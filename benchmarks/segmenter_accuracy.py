@@ -1,11 +1,12 @@
 """Train a segmenter and its paper's baseline on the same budget, and score both on held-out images.
 
-python -m benchmarks.segmenter_accuracy MODEL TRAIN_DATASET TEST_DATASET OUT [--epochs N] [--imgsz PX]
+python -m benchmarks.segmenter_accuracy MODEL TRAIN_DATASET TEST_DATASET OUT [--epochs N] [--seeds 0 1 2]
 """
 
 import argparse
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 from maskloop_core.dataset import Dataset
@@ -21,9 +22,9 @@ def train_and_score(training: Dataset, test: Dataset, folder: Path, settings: Se
     """Print the run's scores in float32. A run that is already finished is only scored."""
     print(f"\n== {folder.name}")
     if not (folder / CARD_FILE).exists():
-        started = time.process_time()
+        started_s = time.perf_counter()
         train(training, folder, settings, say=lambda line: print(line, file=sys.stderr))
-        print(f"training: {time.process_time() - started:.0f} CPU seconds")
+        print(f"training: {time.perf_counter() - started_s:.0f} s")
     print(evaluate(Run.open(folder), load(folder, "pytorch"), test.samples, folder / "evaluation"))
 
 
@@ -35,11 +36,12 @@ def main() -> None:
     for name in ("--epochs", "--imgsz"):
         parser.add_argument(name, type=int)
     parser.add_argument("--variants", nargs="+", default=[FULL, BASELINE])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     given = parser.parse_args()
     training, test = read_dataset(given.train), read_dataset(given.test)
-    for variant in given.variants:
-        settings = Settings(given.model, variant, epochs=given.epochs, imgsz=given.imgsz)
-        train_and_score(training, test, given.out / variant, settings)
+    for seed, variant in product(given.seeds, given.variants):
+        settings = Settings(given.model, variant, epochs=given.epochs, imgsz=given.imgsz, seed=seed)
+        train_and_score(training, test, given.out / f"{variant}-seed{seed}", settings)
 
 
 if __name__ == "__main__":

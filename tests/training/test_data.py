@@ -65,7 +65,7 @@ def test_tiles_are_scaled_with_their_masks(tmp_path):
 def test_a_worker_process_makes_the_same_batch(pieces):
     views, key = Views(pieces, CLASSES, (96, 128), PAPER_RECIPE.augmentation, YoloObjective, 0), (3, range(2))
     loader = torch.utils.data.DataLoader(
-        views, batch_size=None, sampler=[key], num_workers=1, multiprocessing_context="spawn"
+        views, batch_size=None, sampler=[key], num_workers=1, multiprocessing_context="forkserver"
     )
     torch.testing.assert_close(list(loader), [views[key]])
 

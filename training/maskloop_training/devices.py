@@ -1,7 +1,5 @@
 """Where a training runs, and in which precision."""
 
-import os
-
 import torch
 
 from maskloop_core.errors import MaskloopError
@@ -37,7 +35,7 @@ def views_at_once(device: torch.device, size_hw: tuple[int, int]) -> int:
     return max(2, _PIXELS_AT_ONCE[device.type] // (size_hw[0] * size_hw[1]))
 
 
-def loading_workers(device: torch.device, processes: int) -> int:
+def loading_workers(device: torch.device) -> int:
     """On a CPU, making a view costs a twentieth of learning from it."""
-    cores = (os.cpu_count() or 1) // processes
+    cores = torch.get_num_threads()  # this process's share
     return min(8, cores - 1 if device.type == "cuda" else cores // 8)

@@ -1,6 +1,7 @@
 """The training loop, the same for every model and for one process or several."""
 
 import math
+import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -89,13 +90,16 @@ class Trainer:
         return share_of(step.positions, self.rank, len(self.job.devices), at_once)
 
     def _batches(self, steps: list[Step]) -> Iterator[Batch]:
-        workers = loading_workers(self.device, len(self.job.devices))
+        workers = loading_workers(self.device)
+        # Forking is unsafe once CUDA is in use, and spawned workers would import PyTorch one after another.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__, self.job.views.objective.__module__])
         yield from torch.utils.data.DataLoader(
             self.job.views,
             batch_size=None,
             sampler=[(step.epoch, chunk) for step in steps for chunk in self._chunks(step)],
             num_workers=workers,
-            multiprocessing_context="spawn" if workers else None,  # forking is unsafe once CUDA is in use
+            multiprocessing_context=context if workers else None,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # leaves the dropout's random numbers alone
         )

@@ -1,0 +1,83 @@
+"""What only a GPU can check. Each result is compared with the CPU's, or with the truth."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_iou
+
+from maskloop_core.images import read_rgb
+from maskloop_core.mask import Mask
+from maskloop_core.metrics import mean_ap
+from maskloop_core.progress import silent
+from maskloop_models import load
+from maskloop_models.detectors.catalog import build_detector
+from maskloop_models.detectors.interface import Lesson
+from maskloop_models.runtimes.pytorch import PyTorchRuntime
+from maskloop_models.sam2 import Example, Prompt, load_sam2
+from maskloop_models.sam2.clicker import judge
+from maskloop_models.sam2.tuning import tune_decoder
+from maskloop_models.segmenters.catalog import ARCHITECTURES
+from maskloop_training.training import Settings, train
+from tests.training.shapes import make_shapes
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="module")
+def sam():
+    return load_sam2()
+
+
+def test_sam2_takes_the_gpu_and_gives_the_masks_that_float32_does(sam, demo):
+    sample = demo.samples[0]
+    rgb, prompts = read_rgb(sample.path), []
+    for x0, y0, x1, y1 in (each.mask.box_xyxy for each in sample.instances):
+        middle = (x0 + x1) / 2, (y0 + y1) / 2
+        prompts += [Prompt((x0, y0, x1, y1)), Prompt(None, (middle, (x0, y0)), (True, False))]
+    reference = load_sam2(device="torch-cpu")
+    expected = reference.decoder.decode(reference.encoder.encode(rgb), sample.size_hw, prompts)
+    features = sam.encoder.encode(rgb)
+    together = sam.decoder.decode(features, sample.size_hw, prompts)
+    singly = [sam.decoder.decode(features, sample.size_hw, [prompt])[0] for prompt in prompts]
+
+    assert sam.runtime.device == "cuda"
+    for answers in (together, singly):
+        assert min(a.mask.iou(b.mask) for a, b in zip(answers, expected, strict=True)) > 0.97
+
+
+def test_the_decoder_learns_on_the_gpu(sam, demo, tmp_path):
+    sample = demo.samples[0]
+    upper_halves = []
+    for each in sample.instances:
+        pixels = each.mask.to_array(sample.size_hw)
+        pixels[(each.mask.box_xyxy.y0 + each.mask.box_xyxy.y1) // 2 :] = False
+        upper_halves.append(Mask.from_array(pixels))
+    examples = [Example(sam.encoder.encode(read_rgb(sample.path)), sample.size_hw, upper_halves)]
+    tune_decoder(sam, examples, tmp_path / "decoder")
+    assert (
+        judge(sam.load_decoder(tmp_path / "decoder"), examples).clicks < judge(sam.decoder, examples).clicks
+    )
+
+
+def test_the_yolo_detector_learns_on_the_gpu(demo):
+    sample = demo.samples[0]
+    scene = SimpleNamespace(size_hw=sample.size_hw, pixels=lambda: read_rgb(sample.path))
+    lesson, detector = Lesson(scene, sample.instances), build_detector("yolo")
+    detector.fit([lesson], 0.04, 0, silent)
+    found = torch.tensor([detection.boxes_xyxy[0] for detection in detector.detect(scene)])
+    assert box_iou(lesson.unit_boxes(), found).amax(dim=1).min() > 0.5
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_a_segmenter_overfits_in_mixed_precision_and_predicts_as_on_the_cpu(model, tmp_path):
+    shapes = make_shapes(tmp_path / "images")
+    run = train(shapes, tmp_path / "run", Settings(model, epochs=100, imgsz=96, pretrained=False))
+    predictor, images = load(run.folder), np.random.default_rng(0).random((1, 3, 96, 96), np.float32)
+
+    assert predictor.runtime.description == "PyTorch on CUDA"
+    assert mean_ap((each.instances, predictor.predict(each.path)) for each in shapes.samples)[0] > 0.9
+    on_cpu = PyTorchRuntime(run.load_network())
+    for found, expected in zip(predictor.runtime(images), on_cpu(images), strict=True):
+        assert np.abs(found - expected).mean() < 0.01 * np.abs(expected).mean()

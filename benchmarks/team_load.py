@@ -17,7 +17,8 @@ from statistics import quantiles
 import httpx
 import typer
 
-from maskloop.loop.history import read_history
+from maskloop.loop.decoders import last_tuning
+from maskloop.loop.history import Effort, read_history
 from maskloop.studio.templates import label_config
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.formats import read_dataset
@@ -61,8 +62,9 @@ class Labeller:
 
 
 def memory_gb(up: Up) -> float:
-    ours = [each for each in descendants(up.process) if {"serve", "worker"} & set(each.cmdline())]
-    return sum(each.memory_info().rss for each in ours) / 1e9
+    """Add up the resident memory of the backend, its worker and whatever they have started."""
+    (backend,) = (each for each in descendants(up.process) if "serve" in each.cmdline())
+    return sum(each.memory_info().rss for each in (backend, *descendants(backend))) / 1e9
 
 
 def main(dataset: Path, labellers: int = 8, minutes: float = 10) -> None:
@@ -91,9 +93,13 @@ def main(dataset: Path, labellers: int = 8, minutes: float = 10) -> None:
                 for shift in shifts:
                     shift.result()
             rounds = read_history(up.folder(up.project_id).rounds, newest=1000)
+            tunings = getattr(last_tuning(up.folder(up.project_id).rounds), "number", 0)
 
     percentiles = quantiles([took for each in team for took in each.times_ms], n=100)
     print(f"{sum(len(each.times_ms) for each in team)} clicks during {len(rounds)} rounds")
+    print(
+        f"thorough rounds {sum(each.effort is Effort.THOROUGH for each in rounds)}, decoder tunings {tunings}"
+    )
     print(f"errors {sum(each.errors for each in team)}, wrong masks {sum(each.wrong for each in team)}")
     print(f"p50 {percentiles[49]:.0f} ms, p95 {percentiles[94]:.0f} ms, p99 {percentiles[98]:.0f} ms")
     peaks = [f"{max(memory[start : start + 60]):.2f}" for start in range(0, seconds, 60)]

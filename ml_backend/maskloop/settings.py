@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     batch: PositiveInt | None = None  # changed images per round; by default a tenth of the labelled ones
     ahead: PositiveInt = 8  # tasks kept encoded and pre-labelled ahead of the labellers
     allowed_image_hosts: str = ""  # private hosts that task URLs may name, separated by commas
-    memory_cache_mb: PositiveInt = 512
+    memory_cache_mb: PositiveInt = 256
     embedding_cache_mb: PositiveInt = 20_000
     image_cache_mb: PositiveInt = 20_000
 

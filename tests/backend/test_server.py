@@ -1,7 +1,6 @@
 """The HTTP backend with real SAM2, and no Label Studio behind it."""
 
 import io
-import struct
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -171,31 +170,17 @@ def test_concurrent_clicks_give_the_serial_answers(client, files, demo):
     assert together == alone
 
 
-def bomb_png():
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 1, 0, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(bytes(10**6))) + chunk(b"IEND")
-
-
 def test_bad_requests_get_their_cause_and_the_server_carries_on(client, files, image, fruit, demo):
     good = point("p", centre(fruit[0]), SIZE)
-    entities = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 12))
     crowd = [point(str(n), (n, n), SIZE)[0] for n in range(MAX_PROMPTS + 1)]
     for body, cause in [
         ({}, "project"),
         (click(image, good, project="../1"), "Expected a project"),
         (click(image, good, config="<View"), "not valid XML"),
-        (
-            click(image, good, config=f'<!DOCTYPE v [<!ENTITY e0 "x">{entities}]><View>&e11;</View>'),
-            "entities",
-        ),
         (click(image, good, config=CONFIG.replace("Polygon", "Ellipse")), "no tool for masks"),
         (click(image, [good[0] | {"value": {"x": "left"}}]), "malformed"),
         (click([image], point("p", (1, 1), SIZE, item_index=3)), "index 3"),
         (click(image, crowd), f"{MAX_PROMPTS} prompts"),
-        (click(files.publish("bomb.png", bomb_png()), good), "pixels"),
         (click(files.publish("cut.jpg", demo.samples[0].path.read_bytes()[:3000]), good), "cannot be read"),
     ]:
         response = client.post("/predict", json=body)

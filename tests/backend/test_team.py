@@ -17,6 +17,7 @@ import yaml
 from maskloop.jobs.rounds import Trained
 from maskloop.loop.history import WEIGHTS_FILE, read_history, round_folder, serving_round
 from maskloop.status.notes import Heartbeat, LabelSummary
+from maskloop.studio.connect import BLOCKED_LOOPBACK
 from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.formats import read_dataset
 from tests.backend.payloads import CONFIG, centre, click, instances_in, point
@@ -217,3 +218,16 @@ def test_a_project_that_reuses_a_deleted_id_inherits_nothing(team, project, demo
     assert eventually(lambda: LabelSummary.load(LabelSummary.path(successor.folder))).images == 0
     team.backend.post("/setup", json={"project": str(project.folder.key)})
     eventually(project.folder.gone.exists)
+
+
+def test_the_doctor_and_connect_name_label_studios_block_on_private_addresses(team, demo):
+    blocked = make_project(team, demo.samples[:1])
+    team.kill("label-studio")
+    team.start("label-studio", ML_BLOCK_LOCAL_IP="true")
+    eventually(lambda: team.is_healthy("label-studio"), interval_s=1)
+    doctor = maskloop("doctor", "--project", blocked.id, env=team.env, check=False)
+    assert f"FAIL  Backend: {BLOCKED_LOOPBACK}" in doctor.stdout
+
+    other = team.studio.request("POST", "/api/projects/", json={"title": "other", "label_config": CONFIG})
+    options = "--project", other["id"], "--backend-url", team.backend_url
+    assert BLOCKED_LOOPBACK in maskloop("connect", *options, env=team.env, check=False).stderr

@@ -19,6 +19,7 @@ from maskloop_core.splits import has_model_labels
 JsonReader = Callable[[Source, Sequence[Path]], Dataset]
 
 _KNOWN = "COCO, YOLO, Pascal VOC, LabelMe or Label Studio JSON"
+_WHERE_IMAGES_GO = "Put the images beside the labels. `convert`, `import` and `autolabel` also take --images."
 _ROOT_DEPTH = 3  # how far below the given folder a YOLO or VOC dataset may start
 
 
@@ -50,9 +51,7 @@ def read_dataset(
             raise MaskloopError(f"{path} is malformed: {describe(error)}.") from error
         if not dataset.samples:
             missing = any(MISSING_IMAGE in remark for remark in notes.subjects)
-            hint = (
-                ["Put the images beside the labels, or name their folder with --images."] if missing else []
-            )
+            hint = [_WHERE_IMAGES_GO] if missing else []
             raise MaskloopError(
                 " ".join([f"{path} has no labelled image to read.", *notes.sentences(), *hint])
             )

@@ -11,7 +11,7 @@ from maskloop_core.names import original_name
 Task = dict[str, Any]
 
 FILE_NAME = "file_name"  # the column that keeps a name which the upload altered
-UNREVIEWED = "unreviewed model labels (--include-model-labels adds them)"
+UNREVIEWED = "unreviewed model labels (`export` and `convert` add them with --include-model-labels)"
 
 
 def image_name(task: Task, url: str) -> str:

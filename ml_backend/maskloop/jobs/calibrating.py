@@ -15,9 +15,8 @@ from maskloop.resources import Resources
 from maskloop.settings import load_settings
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
+from maskloop_models.sam2.calibration import calibrate_encoder
 
-# Calibrating costs as much as int8 saves on about this many images.
-WORTHWHILE_TASKS = 300
 _IMAGES = 12
 
 
@@ -44,8 +43,6 @@ def calibrate(resources: Resources, job: Job, progress: Progress) -> None:
 
 def main() -> None:
     end_with_parent()
-    from maskloop_models.sam2.calibration import calibrate_encoder
-
     resources = Resources(load_settings())
     calibrate_encoder(resources.sam(), [Path(image) for image in sys.argv[1:]], resources.encoder_folder())
 

@@ -4,7 +4,7 @@ import logging
 from http import HTTPStatus
 
 from maskloop.jobs import rounds
-from maskloop.jobs.calibrating import WORTHWHILE_TASKS, is_calibrated
+from maskloop.jobs.calibrating import is_calibrated
 from maskloop.jobs.job import Job, Kind
 from maskloop.jobs.preparing import queue_backlog, queue_upcoming, shows_prelabels
 from maskloop.prelabelling import NO_MODEL_VERSION, model_version
@@ -16,6 +16,7 @@ from maskloop.studio.predictions import UNTOUCHED, outdated_task_ids
 from maskloop.workspace import ProjectFolder, ProjectKey
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.progress import Progress
+from maskloop_models.sam2.calibration import WORTHWHILE_IMAGES
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def sync(resources: Resources, job: Job, progress: Progress) -> None:
         requested = sorted(int(path.name) for path in folder.requested.glob("[0-9]*"))[:_BACKLOG_TASKS]
         backlog = requested or outdated_task_ids(resources.studio, project["id"], version, _BACKLOG_TASKS)
         queue_backlog(resources, folder.key, backlog)
-    if untouched >= WORTHWHILE_TASKS and rounds.is_paused(tasks) and not is_calibrated(resources):
+    if untouched >= WORTHWHILE_IMAGES and rounds.is_paused(tasks) and not is_calibrated(resources):
         resources.queue.put(Job(kind=Kind.CALIBRATE, project=folder.key))
 
 

@@ -19,6 +19,7 @@ from maskloop_core.images import content_digest, find_images
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.tables import write_table
+from maskloop_models.sam2.calibration import WORTHWHILE_IMAGES, calibrate_encoder
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,8 @@ def autolabel(
     progress: Progress,
 ) -> Result:
     """The same inputs lead to the same folder of rounds, so a run goes on where a killed one stopped."""
+    if len(images) >= WORTHWHILE_IMAGES:
+        calibrate_encoder(resources.sam(progress), [*images.values()], resources.encoder_folder(), progress)
     sam, detector = resources.sam(progress), resources.settings.detector
     key = _fingerprint(images, labelled, f"{options} {detector} {sam.encoder.key}")
     folder = resources.workspace.cache / "autolabel" / key

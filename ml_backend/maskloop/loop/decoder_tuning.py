@@ -15,11 +15,11 @@ from maskloop_core.dataset import Dataset, Provenance, Sample
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
 from maskloop_models.sam2 import Example
-from maskloop_models.sam2.clicker import judge
+from maskloop_models.sam2.clicker import Verdict, judge
 from maskloop_models.sam2.records import INPUT_PX
 
 # A page's features take 8 MB.
-_STUDY_PAGES = 48
+_STUDY_PAGES = 32
 _JUDGING_PAGES = 16
 
 
@@ -30,8 +30,9 @@ def tune(
     from maskloop_models.sam2.tuning import tune_decoder  # brings in transformers, which takes seconds
 
     started_s, sam = time.process_time(), encoders.sam
-    last, serving = last_tuning(folder), decoders.serving()
-    seen = last.seen if last and serving is not sam.decoder else frozenset()
+    last = last_tuning(folder)
+    serving = last.serving if last and decoders.serving() is not sam.decoder else None
+    seen = last.seen if last and serving else frozenset()
     drawn = _with_masks([sample for sample in labelled.samples if not sample.partial], {Provenance.DRAWN})
     held = curriculum.hold_out(drawn, seen)
     if not held:
@@ -42,9 +43,7 @@ def tune(
     tiling = Tiling.choose(labelled, INPUT_PX)
     ordered = curriculum.by_priority(reviewed, seen, random.Random(seed))
     study = _encoded(curriculum.pages_of(ordered, tiling, encoders, _STUDY_PAGES), encoders, progress)
-    exam = _examples(
-        _encoded(curriculum.pages_of(held, tiling, encoders, _JUDGING_PAGES), encoders, progress)
-    )
+    exam = _encoded(curriculum.pages_of(held, tiling, encoders, _JUDGING_PAGES), encoders, progress)
     if not (study and exam):
         return None
 
@@ -52,8 +51,13 @@ def tune(
     weights = decoders.weights_folder(number)
     shutil.rmtree(weights, ignore_errors=True)  # left by an attempt that was killed while it was judged
     tune_decoder(sam, _examples(study), weights, seed=seed, progress=progress)
-    progress("Judging the decoder", 0, 0)
-    after, before = judge(sam.load_decoder(weights), exam), judge(serving, exam)
+
+    def verdict_on(attempt: int | None) -> Verdict:
+        # On a copy: OpenVINO keeps 200 MB of kernels for the many shapes of prompt until a graph is freed.
+        progress("Judging the decoder", 0, 0)
+        return judge(sam.load_decoder(decoders.weights_folder(attempt) if attempt else None), _examples(exam))
+
+    after, before = verdict_on(number), verdict_on(serving)
     promoted = after.no_worse_than(before)
     tuning = Tuning(
         number=number,
@@ -65,7 +69,7 @@ def tune(
         clicks=after.clicks,
         clicks_before=before.clicks,
         cpu_s=time.process_time() - started_s,
-        serving=number if promoted else (last.serving if last else None),
+        serving=number if promoted else serving,
         seen=frozenset(page.sample.name for page in study) if promoted else seen,
     )
     decoders.publish(tuning)

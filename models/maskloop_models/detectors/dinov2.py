@@ -15,6 +15,7 @@ from maskloop_core.progress import Progress, silent
 from maskloop_models.openvino_setup import native_precision
 from maskloop_models.sam2 import Features
 from maskloop_models.sam2.openvino_runtime import OpenVinoGraph
+from maskloop_models.sam2.records import GRID
 from maskloop_models.sam2.weights import find_weights
 
 MODEL = "facebook/dinov2-small"
@@ -25,7 +26,10 @@ _GRAPH_FILE = "dinov2.xml"
 
 
 class Dinov2:
-    """Encodes an image, stretched to a square, as float16 "patches" (32, 32, 384) and "summary" (384,)."""
+    """Encodes an image, stretched to a square, as float16 "patches" (32, 32, 384) and "summary" (384,).
+
+    DINOv2 was trained to overlook colour, so "colours" (64, 64, 3) adds each of SAM2's cells in CIELAB.
+    """
 
     def __init__(self, progress: Progress = silent) -> None:
         weights, precision = find_weights(MODEL, progress), native_precision()
@@ -35,7 +39,7 @@ class Dinov2:
             if not folder.is_dir():
                 progress("Converting DINOv2 for this CPU (first run only)", 0, 0)
                 _convert(weights.folder, folder)
-        self.key = f"dinov2-{weights.digest}-{precision}"
+        self.key = f"dinov2-lab-{weights.digest}-{precision}"
         self._graph = OpenVinoGraph(folder / _GRAPH_FILE, precision, torch.get_num_threads())
 
     def encode(self, rgb: Pixels) -> Features:
@@ -44,7 +48,12 @@ class Dinov2:
             rgb, (_INPUT_PX,) * 2, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
         )
         tokens = self._graph(square)[0].astype(np.float16)
-        return {"patches": tokens[1:].reshape(PATCHES, PATCHES, CHANNELS), "summary": tokens[0]}
+        cells = cv2.resize(square, (GRID, GRID), interpolation=cv2.INTER_AREA) / np.float32(255)
+        return {
+            "patches": tokens[1:].reshape(PATCHES, PATCHES, CHANNELS),
+            "summary": tokens[0],
+            "colours": cv2.cvtColor(cells, cv2.COLOR_RGB2Lab).astype(np.float16),
+        }
 
 
 class _Network(nn.Module):

@@ -29,7 +29,7 @@ class Scene(Protocol):
         """May be a reduced copy."""
 
     def features(self) -> Features:
-        """SAM2's "coarse" level, with DINOv2's "patches" and "summary"."""
+        """SAM2's "coarse" level, with DINOv2's "patches", "summary" and "colours"."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,7 @@ from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph, O
 from maskloop_models.sam2.records import INPUT_PX, Prompt
 
 MIN_AGREEMENT = 0.97
+WORTHWHILE_IMAGES = 300  # calibrating costs as much time as int8 saves on about this many
 _IMAGES = 8  # half calibrate, and the other half judge
 _MIN_OBJECTS = 20
 _SIZE_HW = INPUT_PX, INPUT_PX

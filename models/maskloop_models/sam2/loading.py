@@ -32,9 +32,9 @@ class Sam2:
             frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
         self.decoder = Decoder(runtime.decoder(), frequencies, runtime.batch_size)
 
-    def load_decoder(self, folder: Path) -> Decoder:
-        """Load what `tune_decoder` made from these weights."""
-        if self.weights.read_manifest(folder) is None:
+    def load_decoder(self, folder: Path | None) -> Decoder:
+        """Load what `tune_decoder` made from these weights, or with no folder, the stock decoder anew."""
+        if folder and self.weights.read_manifest(folder) is None:
             raise MaskloopError(f"{folder} holds no decoder for these SAM2 weights; tune one again.")
         try:
             return replace(self.decoder, graph=self.runtime.decoder(folder))

@@ -48,6 +48,20 @@ def test_three_images_are_enough_for_separate_objects(loop, demo):
     assert loop.serving() is labeller
 
 
+def test_one_image_tells_classes_of_different_colours_apart(resources, demo, tmp_path, short_rounds):
+    loop, others = Loop(tmp_path, resources.sam(), resources.store), demo.samples[1:9]
+    loop.train_round(first(demo, 1))
+    pairs = [
+        (true.label, shown.label)
+        for sample in others
+        for shown in loop.serving().label(sample.path)
+        for true in sample.instances
+        if true.mask.iou(shown.mask) > 0.5
+    ]
+    assert len(pairs) > 30
+    assert set(pairs) == {("orange", "orange"), ("lime", "lime")}
+
+
 def test_a_wider_image_is_labelled_at_the_scale_that_was_learned(loop, demo, tmp_path):
     pair, mosaic = demo.samples[3:5], Image.new("RGB", (1600, 600))
     true = []

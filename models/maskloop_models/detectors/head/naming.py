@@ -1,4 +1,4 @@
-"""Giving objects their classes: ridge regression on DINOv2's features, pooled inside each object.
+"""Giving objects their classes: ridge regression on DINOv2's features and the colours inside each.
 
 It is solved afresh in every round, so classes may come, go and change their names without retraining.
 """
@@ -12,16 +12,26 @@ from maskloop_models.sam2 import Features
 from maskloop_models.sam2.records import GRID
 
 _CONTEXT = 0.5  # the weight of the whole image's summary beside the object's own features
+_COLOUR = 20  # the length of the colour histogram, where DINOv2's features spread by 15 to 35
 _RIDGE = 0.3
-_CHANNELS = 2 * dinov2.CHANNELS
+# The histogram's soft bins, in CIELAB. Lightness counts for less, since it follows the sun.
+_BIN_WIDTHS = torch.tensor([16, 8, 8])
+_BINS = torch.cartesian_prod(
+    torch.linspace(20, 80, 3), torch.linspace(-50, 60, 8), torch.linspace(-30, 70, 8)
+)
+_CHANNELS = 2 * dinov2.CHANNELS + len(_BINS)
 
 
 def describe(features: Features, support: Tensor) -> Tensor:
-    """Turn (N, 4096) weights on the cells into (N, 768) descriptions."""
+    """Turn (N, 4096) weights on the cells into (N, 960) descriptions."""
     step = GRID // dinov2.PATCHES
     weights = support.view(-1, dinov2.PATCHES, step, dinov2.PATCHES, step).sum(dim=(2, 4)).flatten(1)
     pooled = F.normalize(weights, p=1) @ torch.tensor(features["patches"]).float().flatten(0, 1)
-    return torch.cat([pooled, _CONTEXT * torch.tensor(features["summary"]).float().expand_as(pooled)], dim=1)
+    context = torch.tensor(features["summary"]).float().expand_as(pooled)
+    colours = torch.tensor(features["colours"]).float().flatten(0, 1)
+    memberships = (-torch.cdist(colours / _BIN_WIDTHS, _BINS / _BIN_WIDTHS).square() / 2).softmax(dim=1)
+    histograms = (F.normalize(support, p=1) @ memberships).sqrt()
+    return torch.cat([pooled, _CONTEXT * context, _COLOUR * histograms], dim=1)
 
 
 class Namer(nn.Module):

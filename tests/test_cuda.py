@@ -66,7 +66,7 @@ def test_the_yolo_detector_learns_on_the_gpu(demo):
     scene = SimpleNamespace(size_hw=sample.size_hw, pixels=lambda: read_rgb(sample.path))
     lesson, detector = Lesson(scene, sample.instances), build_detector("yolo")
     detector.fit([lesson], 0.04, 0, silent)
-    found = torch.tensor([detection.boxes_xyxy[0] for detection in detector.detect(scene)])
+    found = torch.tensor([detection.box_xyxy for detection in detector.detect(scene)])
     assert box_iou(lesson.unit_boxes(), found).amax(dim=1).min() > 0.5
 
 

@@ -52,7 +52,7 @@ class Lesson:
 class Detection:
     """One object, with the scene as the unit square."""
 
-    boxes_xyxy: tuple[Box, ...]  # the likeliest first, then others that are worth a prompt
+    box_xyxy: Box
     label: str
     score: float
     support: np.ndarray | None = None  # a square grid: how much each cell seems to belong to the object

@@ -16,6 +16,7 @@ from maskloop_models.sam2.inputs import (
     cells_around,
     previous_inputs,
     prompt_inputs,
+    sketch_logits,
 )
 from maskloop_models.sam2.masks import logits_to_mask
 from maskloop_models.sam2.records import GRID, LOGIT_GRID, Features, Graph, Prompt, ScoredMask
@@ -64,26 +65,26 @@ class Decoder:
         self, features: Features, size_hw: tuple[int, int], prompts: Sequence[Prompt], batch_size: int
     ) -> list[ScoredMask]:
         by_shape = defaultdict(list)
-        for prompt in prompts:
-            by_shape[len(prompt.corners_and_points), len(stages_of(prompt))].append(prompt)
+        for index, prompt in enumerate(prompts):
+            by_shape[len(prompt.corners_and_points), len(stages_of(prompt))].append(index)
         cells, masks = cells_around(_WHOLE), {}
         for alike in by_shape.values():
             for start in range(0, len(alike), batch_size):
                 batch = alike[start : start + batch_size]
-                *_, answers = self._stages(features, size_hw, batch, cells)
-                for prompt, answer in zip(batch, answers, strict=True):
-                    masks[prompt] = _scored_mask(answer, cells, _WHOLE, size_hw, prompt)
-        return [masks[prompt] for prompt in prompts]
+                *_, answers = self._stages(features, size_hw, [prompts[index] for index in batch], cells)
+                for index, answer in zip(batch, answers, strict=True):
+                    masks[index] = _scored_mask(answer, cells, _WHOLE, size_hw, prompts[index])
+        return [masks[index] for index in range(len(prompts))]
 
     def _stages(
         self, features: Features, size_hw: tuple[int, int], prompts: Sequence[Prompt], cells: Cells
     ) -> Iterator[list[_Answer]]:
         """Answer some prompts of one shape, stage by stage. The last answers are the final ones."""
         image = cell_inputs(features, cells)
-        answers: list[_Answer] = []
+        masks = [sketch_logits(prompt, cells) for prompt in prompts]
         for stage in zip(*map(stages_of, prompts), strict=True) if self.refine else [tuple(prompts)]:
-            masks: list[np.ndarray | None] = [answer.logits for answer in answers]
-            previous = previous_inputs(masks or [None], len(cells.ids))
+            # One blank serves the whole batch, whose prompts can then share the first layer's work.
+            previous = previous_inputs(masks if any(m is not None for m in masks) else [None], len(cells.ids))
             outputs = self.graph(*image, *previous, *prompt_inputs(stage, size_hw, self.frequencies))
             answers = []
             for prompt, candidates, scores in zip(stage, *outputs, strict=True):
@@ -93,6 +94,7 @@ class Decoder:
                     logits = obeying_clicks(logits, cells, prompt, size_hw)
                 answers.append(_Answer(logits, float(scores[best])))
             yield answers
+            masks = [answer.logits for answer in answers]
 
 
 def _window_around(points_xy: np.ndarray, margin: float) -> Window:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from maskloop_core.mask import Window
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Features, Prompt
 
 BLOCK = 4  # away from the object, one cell stands for a square of this side
+_SKETCH_SLOPE, _SKETCH_EDGE = 4, 0.45  # logits this faint leave SAM2 free to move the edge
 
 
 def _quartered(side: int, times: int) -> np.ndarray:
@@ -63,6 +65,14 @@ def cell_inputs(features: Features, cells: Cells) -> tuple[np.ndarray, ...]:
         take("medium", _MEDIUM_OF_CELL[cells.ids], 4 * 64),
         take("fine", LOGITS_OF_CELL[cells.ids], 4 * 32),
     )
+
+
+def sketch_logits(prompt: Prompt, cells: Cells) -> np.ndarray | None:
+    """Pass the prompt's sketch off as an earlier answer, which SAM2 was trained to correct."""
+    if prompt.sketch is None:
+        return None
+    chances = cv2.resize(prompt.sketch, (LOGIT_GRID, LOGIT_GRID), interpolation=cv2.INTER_CUBIC)
+    return _SKETCH_SLOPE * (chances.ravel()[LOGITS_OF_CELL[cells.ids].ravel()].clip(0, 1) - _SKETCH_EDGE)
 
 
 def previous_inputs(masks: Sequence[np.ndarray | None], cell_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """What goes into SAM2 and what comes out."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Prompt:
     box_xyxy: tuple[float, float, float, float] | None = None
     points_xy: tuple[tuple[float, float], ...] = ()
     positive: tuple[bool, ...] = ()
+    # A rough mask for SAM2 to improve on: chances in 0-1, on any grid that spans the image.
+    sketch: np.ndarray | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.points_xy) != len(self.positive):

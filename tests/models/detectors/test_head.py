@@ -73,7 +73,7 @@ def test_a_region_replaces_unsure_boxes_where_objects_stand_alone(stand_alone_sh
     with torch.no_grad():
         maps = maps_of(LEFT, RIGHT, quality=quality) if quality else maps_of(quality=0)
         proposals = propose(maps, stand_alone_share)
-    assert sorted(tuple(round(64 * side) for side in each.boxes_xyxy[0]) for each in proposals) == expected
+    assert sorted(tuple(round(64 * side) for side in each.box_xyxy) for each in proposals) == expected
 
 
 def test_peoples_lessons_fill_half_of_the_turns():

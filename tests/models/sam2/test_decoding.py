@@ -7,7 +7,7 @@ import pytest
 from maskloop_core.errors import MaskloopError
 from maskloop_core.mask import Mask
 from maskloop_core.rescaling import resampled
-from maskloop_models.sam2 import Prompt
+from maskloop_models.sam2 import Prompt, load_sam2
 from maskloop_models.sam2.masks import logits_to_mask
 from maskloop_models.sam2.refinement import stages_of
 
@@ -41,6 +41,25 @@ def test_a_click_at_one_end_finds_all_of_a_long_object(sam):
     rgb[leaf > 0] = 70, 190, 60
     [answer] = sam.decoder.decode(sam.encoder.encode(rgb), (400, 900), [click((130, 132))])
     assert answer.mask.iou(Mask.from_array(leaf)) > 0.9
+
+
+@pytest.mark.parametrize("device", ["cpu", "torch-cpu"])
+def test_a_sketch_picks_one_of_two_leaves_that_share_a_box(device):
+    rgb, leaves = np.full((512, 512, 3), (90, 60, 40), np.uint8), []
+    for angle, colour in ((45, (70, 190, 60)), (-45, (150, 200, 50))):
+        leaves.append(
+            cv2.ellipse(np.zeros((512, 512), np.uint8), ((256, 256), (500, 70), angle), 1, cv2.FILLED)
+        )
+        rgb[leaves[-1] > 0] = colour
+    sam, box = load_sam2(device=device), Mask.from_array(leaves[0]).box_xyxy
+    sketches = [
+        cv2.resize(leaf.astype(np.float32), (32, 32), interpolation=cv2.INTER_AREA) for leaf in leaves
+    ]
+    answers = sam.decoder.decode(
+        sam.encoder.encode(rgb), (512, 512), [Prompt(box, sketch=s) for s in sketches]
+    )
+    for answer, leaf in zip(answers, leaves, strict=True):
+        assert answer.mask.iou(Mask.from_array(leaf)) > 0.75
 
 
 def test_later_clicks_are_obeyed_even_against_the_image(sam, examples):

@@ -1,5 +1,6 @@
 """Training and running the network and the namer as one detector."""
 
+import copy
 import random
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ from maskloop_models.sam2.torch_runtime import autocast
 
 _FULL_STEPS = 1000
 _STANDARDISING_SCENES = 16
+_KEPT_SHARE = 0.4  # of the earlier weights: averaging steadies a detector that is trained a little at a time
 
 
 class HeadDetector(nn.Module):
@@ -36,7 +38,11 @@ class HeadDetector(nn.Module):
         if not self.labels:
             self.network.standardise([lesson.scene.features() for lesson in lessons[:_STANDARDISING_SCENES]])
         targets = [Targets.of(lesson) for lesson in lessons]
+        earlier = copy.deepcopy(self.network)
         self._train(lessons, targets, round(share * _FULL_STEPS), seed, progress)
+        if self.labels:
+            for new, old in zip(self.network.parameters(), earlier.parameters(), strict=True):
+                new.data.lerp_(old.data, _KEPT_SHARE)
         # The model's own labels would only confirm what it already believes about classes and touching.
         trusted = [index for index, lesson in enumerate(lessons) if lesson.reviewed]
         if labels_in([lessons[index] for index in trusted]) != labels_in(lessons):
@@ -57,9 +63,7 @@ class HeadDetector(nn.Module):
             dim=1
         )
         return [
-            Detection(
-                each.boxes_xyxy, self.labels[class_id], each.score, each.support.view(GRID, GRID).numpy()
-            )
+            Detection(each.box_xyxy, self.labels[class_id], each.score, each.support.view(GRID, GRID).numpy())
             for each, class_id in zip(proposals, class_ids, strict=True)
         ]
 

@@ -20,11 +20,10 @@ from maskloop_models.sam2.records import GRID
 _MIN_QUALITY = 0.15
 _BEST_REGION_QUALITY = 0.75  # below that of a sure box, so that objects which do touch are still told apart
 _SPECK_PIXELS = 5
-_ENLARGED = 1.35  # SAM2 answers a box that is too small with a part of the object, and forgives a large one
 
 
 class Proposal(NamedTuple):
-    boxes_xyxy: tuple[Box, ...]  # on the unit square
+    box_xyxy: Box  # on the unit square
     score: float
     support: Tensor  # (4096,)
 
@@ -42,13 +41,13 @@ def propose(maps: Maps, stand_alone_share: float) -> list[Proposal]:
     lies_on = regions.support @ voted.support.T > 0.5 * voted.support.sum(dim=1)
     wins = ~(lies_on & (voted.quality > regions.quality[:, None])).any(dim=1)
     stays = ~lies_on[wins].any(dim=0)
-    # Quality multiplies two chances, of an object and of a fitting box. With several boxes to try,
-    # its root is the better estimate.
+    # Quality multiplies two chances, of an object and of a fitting box. SAM2 forgives a loose box when it
+    # also has the cells, so the root is the better estimate.
     return [
-        Proposal((tuple(box.tolist()),), float(quality), support)
+        Proposal(tuple(box.tolist()), float(quality), support)
         for box, quality, support in zip(*(column[wins] for column in regions), strict=True)
     ] + [
-        Proposal(_boxes_to_try(box, support), float(quality.sqrt()), support)
+        Proposal(_settled_box(box, support), float(quality.sqrt()), support)
         for box, quality, support in zip(*(column[stays] for column in voted), strict=True)
     ]
 
@@ -83,10 +82,8 @@ def _regions(foreground: Tensor, best_quality: float) -> _Guesses:
     return _Guesses(torch.tensor(boxes).float(), torch.tensor(quality[kept]).float(), support)
 
 
-def _boxes_to_try(voted: Tensor, support: Tensor) -> tuple[Box, ...]:
-    centre, half = (voted[:2] + voted[2:]) / 2, (voted[2:] - voted[:2]) / 2 * _ENLARGED
-    boxes = [voted, torch.cat([centre - half, centre + half]).clamp(0, 1)]
+def _settled_box(voted: Tensor, support: Tensor) -> Box:
+    """Meet the cells' own extent halfway. Votes fall short of large objects, and stray cells overshoot."""
     x, y, width, height = cv2.boundingRect((support > 0.4).view(GRID, GRID).numpy().view(np.uint8))
-    if width:
-        boxes.insert(1, torch.tensor([x, y, x + width, y + height]) / GRID)
-    return tuple(tuple(box.tolist()) for box in boxes)
+    extent = torch.tensor([x, y, x + width, y + height]) / GRID if width else voted
+    return tuple(((voted + extent) / 2).tolist())

@@ -87,7 +87,7 @@ class YoloDetector:
         kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)][:MAX_OBJECTS]
         scores = scores.sqrt()  # a YOLO's score multiplies two chances, of an object and of a fitting box
         return [
-            Detection((tuple(boxes[i].tolist()),), self.labels[class_ids[i]], float(scores[i])) for i in kept
+            Detection(tuple(boxes[i].tolist()), self.labels[class_ids[i]], float(scores[i])) for i in kept
         ]
 
     def tensors(self) -> dict[str, Tensor]:

@@ -27,6 +27,7 @@ from maskloop_core.runs import bounds_to_mask
 
 ROOT = "VOCdevkit/VOC2007"  # the one year for which torchvision accepts a test set
 MAX_OBJECTS = 65_535  # in one image
+_BOX_FILES = "[!.]*.[xX][mM][lL]"
 _CHALLENGE_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -34,13 +35,13 @@ _CHALLENGE_CLASSES = (
 
 
 def is_root(folder: Path) -> bool:
-    return (folder / "SegmentationClass").is_dir() or any((folder / "Annotations").glob("*.xml"))
+    return (folder / "SegmentationClass").is_dir() or any((folder / "Annotations").glob(_BOX_FILES))
 
 
 def read(source: Source, root: Path) -> Dataset:
     images = images_by_stem(source.images or root / "JPEGImages")
     class_masks, object_masks = (images_by_stem(root / f"Segmentation{kind}") for kind in ("Class", "Object"))
-    box_files = {folded(path.stem): path for path in sorted((root / "Annotations").glob("[!.]*.xml"))}
+    box_files = {folded(path.stem): path for path in sorted((root / "Annotations").glob(_BOX_FILES))}
     labelled = class_masks or box_files
     splits = _read_splits(root / "ImageSets" / ("Segmentation" if class_masks else "Main"))
     for stem in sorted({*images, *splits, *labelled} - (images.keys() & labelled.keys())):

@@ -1,11 +1,9 @@
 """An int8 encoder, calibrated on the user's own images and kept only if it agrees with float32 there."""
 
 import hashlib
-import io
-import logging
 import shutil
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +17,7 @@ from maskloop_core.files import staged
 from maskloop_core.images import read_rgb
 from maskloop_core.mask import Mask
 from maskloop_core.progress import Progress, silent
-from maskloop_models.openvino_setup import CORE
+from maskloop_models.openvino_setup import CORE, quiet_nncf
 from maskloop_models.sam2.encoder import Encoder, stretch_to_input
 from maskloop_models.sam2.loading import Sam2
 from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph, OpenVinoRuntime
@@ -78,17 +76,13 @@ def _sample(images: Sequence[Path]) -> list[np.ndarray]:
 
 
 def _quantised(source: Path, pixels: list[np.ndarray]) -> openvino.Model:
-    import nncf  # it takes seconds to import
-    from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters
-
-    nncf.set_log_level(logging.ERROR)
-    with redirect_stdout(io.StringIO()):  # NNCF has no switch for its progress bars
+    with quiet_nncf() as nncf:
         return nncf.quantize(
             CORE.read_model(source),
             nncf.Dataset(pixels),
             subset_size=len(pixels),
             model_type=nncf.ModelType.TRANSFORMER,
-            advanced_parameters=AdvancedQuantizationParameters(disable_bias_correction=True),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
         )
 
 

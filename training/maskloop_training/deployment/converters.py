@@ -1,10 +1,7 @@
 """PyTorch to ONNX, and ONNX to everything else."""
 
-import logging
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from maskloop_core.images import Pixels
+from maskloop_models.openvino_setup import quiet_nncf
 from maskloop_models.segmenters.framing import SMALLEST_SIDE, as_input
 from maskloop_models.segmenters.run import CARD_FILE, Run
 
@@ -64,11 +62,7 @@ def write_openvino(onnx_path: Path, path: Path) -> None:
 
 def write_openvino_int8(onnx_path: Path, path: Path, calibration: Sequence[Pixels]) -> None:
     """Quantise the convolutions. Gates, sampling grids, spectra and box arithmetic need their precision."""
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for CUDA
-    import nncf
-
-    nncf.set_log_level(logging.ERROR)
-    with redirect_stdout(StringIO()):  # its progress bars
+    with quiet_nncf() as nncf:
         quantised = nncf.quantize(
             openvino.convert_model(onnx_path),
             nncf.Dataset(calibration, as_input),

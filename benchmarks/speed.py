@@ -1,4 +1,4 @@
-"""Every row of docs/speed.md, each beside its baseline. It takes about ten minutes on two idle cores.
+"""Every row of docs/speed.md, each beside its baseline. It takes about six minutes on two idle cores.
 
 python -m benchmarks.speed DATASET
 """

@@ -117,7 +117,7 @@ def test_only_what_people_approved_is_exported(up, export, tmp_path):
         "partly labelled (1): partial",
         "skipped (1): skipped",
         "draft (1): draft",
-        "them) (1): guess",
+        "--include-model-labels) (1): guess",
     ):
         assert line in report
     (guess,) = (sample for sample in with_model.samples if sample.name == "guess.jpg")

@@ -1,6 +1,6 @@
 """Simulated labellers, each clicking once a second on a prepared image, while Submits keep rounds training.
 
-python -m benchmarks.team_load DATASET [--labellers 8] [--minutes 10]
+python -m benchmarks.team_load DATASET [--labellers 8] [--minutes 10] [--submits 40] [--submit-every-s 15]
 
 A mask is wrong if its IoU with the answer that the same prompt got before the load began is under 0.5.
 Equality is not asked, since a tuned decoder may take over meanwhile.
@@ -25,7 +25,6 @@ from maskloop_core.formats import read_dataset
 from tests.backend.payloads import box, click, instances_in
 from tests.stack import Up, annotate, descendants, start_up
 
-SUBMIT_EVERY_S = 15
 SAME_OBJECT_IOU = 0.5
 
 
@@ -67,7 +66,9 @@ def memory_gb(up: Up) -> float:
     return sum(each.memory_info().rss for each in (backend, *descendants(backend))) / 1e9
 
 
-def main(dataset: Path, labellers: int = 8, minutes: float = 10) -> None:
+def main(
+    dataset: Path, labellers: int = 8, minutes: float = 10, submits: int = 40, submit_every_s: int = 15
+) -> None:
     data, seconds = read_dataset(dataset), round(60 * minutes)
     samples, config = [each for each in data.samples if each.instances], label_config(data.classes)
     with tempfile.TemporaryDirectory() as scratch:
@@ -86,8 +87,8 @@ def main(dataset: Path, labellers: int = 8, minutes: float = 10) -> None:
                 ]
                 for second in range(seconds):
                     time.sleep(max(0, start_s + second - time.monotonic()))
-                    if second % SUBMIT_EVERY_S == 0:
-                        task, sample = tasks[second // SUBMIT_EVERY_S]
+                    if second % submit_every_s == 0 and second < submits * submit_every_s:
+                        task, sample = tasks[second // submit_every_s]
                         annotate(up.studio, task["id"], sample, config)
                     memory.append(memory_gb(up))
                 for shift in shifts:

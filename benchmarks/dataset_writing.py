@@ -22,9 +22,9 @@ import typer
 from maskloop.studio.templates import label_config
 from maskloop_core.dataset import Instance
 from maskloop_core.formats import read_dataset, write_dataset
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
-from maskloop_core.mask import Mask
 
 # The SDK's converter finds no objects under maskloop's own config, so the comparison uses the kind it reads.
 BRUSH_CONFIG = """<View><Image name="image" value="$image"/>

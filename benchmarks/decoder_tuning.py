@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 import typer
 
-from maskloop.embeddings import EmbeddingStore, View
+from maskloop.embeddings import EmbeddingStore
 from maskloop_core.dataset import Sample
 from maskloop_core.formats import read_dataset
+from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Example, load_sam2
 from maskloop_models.sam2.clicker import judge
 from maskloop_models.sam2.tuning import tune_decoder
@@ -31,7 +32,7 @@ def main(
 
     def example(sample: Sample) -> Example:
         masks = [each.mask for each in sample.instances]
-        return Example(store.get(sam.encoder, View(sample.path)), sample.size_hw, masks)
+        return Example(store.get(sam.encoder, Tile(sample.path)), sample.size_hw, masks)
 
     study = [example(sample) for sample in read_dataset(train).samples[:labelled]]
     exam = [example(sample) for sample in read_dataset(test).samples]

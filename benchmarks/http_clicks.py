@@ -24,10 +24,10 @@ from benchmarks.stock import StockSam2
 from maskloop.launch.ports import reserve_port
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.formats import read_dataset
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import read_rgb
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
-from maskloop_core.rescaling import resampled
 from maskloop_models.sam2 import Prompt
 from tests.backend.payloads import CONFIG, centre, click, point
 from tests.file_server import FileServer

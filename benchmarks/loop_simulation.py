@@ -15,11 +15,11 @@ import numpy as np
 import typer
 
 from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
-from maskloop.embeddings import View
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.formats import read_dataset
-from maskloop_core.mask import EMPTY_MASK
-from maskloop_core.matching import match
+from maskloop_core.geometry.mask import EMPTY_MASK
+from maskloop_core.images.tiles import Tile
+from maskloop_core.metrics.matching import match
 from maskloop_models.sam2.clicker import MAX_CLICKS, with_next_click
 
 BARS = (0.5, 0.8)
@@ -86,7 +86,7 @@ def actions(sample: Sample, shown: tuple[Instance, ...], clicks: Clicks) -> list
 
 
 def clicks_alone(bench: Bench, sample: Sample) -> Clicks:
-    features, rows = bench.store.get(bench.sam.encoder, View(sample.path)), []
+    features, rows = bench.store.get(bench.sam.encoder, Tile(sample.path)), []
     for instance in sample.instances:
         prompt, shown, ious = None, EMPTY_MASK, [0.0]
         while ious[-1] < max(BARS) and len(ious) < MAX_CLICKS:

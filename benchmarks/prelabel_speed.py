@@ -13,9 +13,9 @@ import typer
 
 from benchmarks.loop_bench import Bench, first, print_row
 from benchmarks.stock import StockSam2
-from maskloop.embeddings import View
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import read_rgb
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import silent
 from maskloop_models import yolo_setup  # noqa: F401
 from maskloop_models.sam2 import Prompt
@@ -46,7 +46,7 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
         labeller = loop.serving()
         for turn, sample in enumerate(truth.samples[10 : 11 + images]):
             with timing("DINOv2"):
-                labeller.encoders.prepare_dinov2([View(sample.path)], silent)
+                labeller.encoders.prepare_dinov2([Tile(sample.path)], silent)
             with timing("SAM2's encoder"):
                 labeller.prepare([sample.path])
             with timing("detector and masks"):

@@ -11,9 +11,10 @@ from statistics import fmean
 import numpy as np
 import typer
 
-from maskloop.embeddings import EmbeddingStore, View
+from maskloop.embeddings import EmbeddingStore
 from maskloop_core.formats import read_dataset
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Prompt, load_sam2
 
 SIZES = "tiny", "base-plus"
@@ -38,7 +39,7 @@ def main(
             chosen = [sample.instances[i].mask for i in rng.permutation(len(sample.instances))[:objects]]
             questions = [(mask, _prompts(mask, sample.size_hw, rng)) for mask in chosen]
             for size, sam in models.items():
-                features = store.get(sam.encoder, View(sample.path))
+                features = store.get(sam.encoder, Tile(sample.path))
                 decoder = replace(sam.decoder, refine=False)  # the study is of SAM2 itself
                 for mask, prompts in questions:
                     answers = decoder.decode(features, sample.size_hw, list(prompts.values()))

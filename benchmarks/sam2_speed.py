@@ -18,9 +18,9 @@ import typer
 from benchmarks.stock import StockSam2
 from maskloop_core.dataset import Sample
 from maskloop_core.formats import read_dataset
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import read_rgb
-from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_core.rescaling import resampled
 from maskloop_models.sam2 import Encoder, Prompt, Sam2, load_sam2
 from maskloop_models.sam2.calibration import calibrate_encoder
 from maskloop_models.sam2.clicker import with_next_click

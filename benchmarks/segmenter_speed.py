@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from maskloop.prediction import predict_sources, streams_for
+from maskloop.inference.folders import predict_sources, streams_for
 from maskloop_core.formats import read_dataset
 from maskloop_core.notes import Notes
 from maskloop_models import load

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from maskloop_core.dataset import Instance, Sample
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_rgb
-from maskloop_core.mask import Window
 
 
 def stitch(samples: Sequence[Sample], columns: int) -> tuple[Pixels, list[Instance]]:

@@ -11,10 +11,10 @@ from statistics import median
 import psutil
 
 from maskloop.demo import make_demo
-from maskloop.jobs.job import Job, Kind
-from maskloop.jobs.sync import sync
 from maskloop.launch.own_studio import start_own_studio
-from maskloop.resources import Resources
+from maskloop.service.context import Resources
+from maskloop.service.jobs.job import Job, Kind
+from maskloop.service.jobs.sync import sync
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey, Workspace

@@ -13,10 +13,11 @@ import typer
 from PIL import Image
 
 from benchmarks.stitching import stitch
-from maskloop.embeddings import EmbeddingStore, View
-from maskloop.zoom import segment
+from maskloop.embeddings import EmbeddingStore
+from maskloop.inference.interactive import segment
 from maskloop_core.formats import read_dataset
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Prompt, load_sam2
 
 FRAME_HW = (3648, 5472)
@@ -46,7 +47,7 @@ def main(dataset: Path, threads: int = 2) -> None:
 
         def iou_in(window: Window, mask: Mask, kind: str) -> float:
             local = mask.shifted(-window.x0, -window.y0)
-            features = store.get(sam.encoder, View(path, None if window == frame else window))
+            features = store.get(sam.encoder, Tile(path, None if window == frame else window))
             return sam.decoder.decode(features, window.size_hw, [prompt(local, kind)])[0].mask.iou(local)
 
         def zoomed(mask: Mask, kind: str) -> tuple[float, float]:

@@ -26,7 +26,7 @@ from benchmarks.stitching import stitch
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import Pixels, read_rgb
-from maskloop_core.matching import match
+from maskloop_core.metrics.matching import match
 
 SPARSE_PX, SPARSE_CORNER_XY = 30_000, (17_321, 9_876)
 SEAM_PX = 4

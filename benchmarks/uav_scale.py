@@ -13,9 +13,9 @@ from PIL import Image
 from benchmarks.stitching import stitch
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.formats import read_dataset
+from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.rescaling import rescaled
 from maskloop_core.images import Pixels, read_rgb
-from maskloop_core.mask import Window
-from maskloop_core.rescaling import rescaled
 from maskloop_core.tiling import Tiling, cut_instances
 
 SMALLER = 0.4  # the side of the cuts and of the shrunk copies, as a share of the original's

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 from maskloop.cli.terminal import log_to_stderr
 from maskloop.launch.reaching import service_settings
-from maskloop.server.guard import refuse_open_bind
-from maskloop.server.serving import keep_a_worker
+from maskloop.service.server.guard import refuse_open_bind
+from maskloop.service.server.serving import keep_a_worker
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
 

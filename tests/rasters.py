@@ -8,7 +8,7 @@ import rasterio
 from rasterio.transform import Affine
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask
+from maskloop_core.geometry.mask import Mask
 
 UTM = {"crs": "EPSG:32632", "transform": Affine(0.02, 0, 500_000, 0, -0.02, 5_600_000)}
 

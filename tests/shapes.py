@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from maskloop_core.dataset import Dataset, Instance, Sample
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 
 SIZE_HW = (120, 160)
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.images import read_rgb
-from maskloop_core.mask import Mask
-from maskloop_core.metrics import mean_ap
+from maskloop_core.metrics.precision import mean_ap
 from maskloop_core.progress import silent
 from maskloop_models import load
 from maskloop_models.detectors.catalog import build_detector

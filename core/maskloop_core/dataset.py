@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from maskloop_core.mask import Mask
+from maskloop_core.geometry.mask import Mask
 
 
 class Provenance(StrEnum):

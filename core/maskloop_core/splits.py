@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from maskloop_core.dataset import Dataset, Provenance, Sample, Split
-from maskloop_core.duplicates import likely_pairs, read_thumbnails
 from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.images.duplicates import likely_pairs, read_thumbnails
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
 

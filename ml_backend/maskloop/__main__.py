@@ -1,5 +1,5 @@
 from maskloop.cli import main
-from maskloop.launch.processes import end_with_parent
+from maskloop.processes import end_with_parent
 
 if __name__ == "__main__":
     end_with_parent()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.files import write_atomically
-from maskloop_core.mask import Mask
+from maskloop_core.geometry.mask import Mask
 
 DEMO_CLASSES = ("orange", "lime")
 _SKIN_RGB = {"orange": (240, 140, 30), "lime": (120, 180, 50)}

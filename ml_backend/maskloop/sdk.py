@@ -12,10 +12,10 @@ from fastapi import HTTPException
 from label_studio_ml.model import LabelStudioMLBase
 
 from maskloop.launch.reaching import service_settings
-from maskloop.resources import Resources
-from maskloop.server.backend import Backend
-from maskloop.server.guard import Guard
-from maskloop.server.messages import MAX_PREDICT_BYTES, Predict, Setup, parse
+from maskloop.service.context import Resources
+from maskloop.service.server.backend import Backend
+from maskloop.service.server.guard import Guard
+from maskloop.service.server.messages import MAX_PREDICT_BYTES, Predict, Setup, parse
 from maskloop.studio.api import Json
 from maskloop.workspace import ProjectKey
 

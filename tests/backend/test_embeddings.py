@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from maskloop.embeddings import EmbeddingStore, View
+from maskloop.embeddings import EmbeddingStore
 from maskloop_core.errors import UnreadableImageError
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
+from maskloop_core.images.tiles import Tile
 
 ENTRY_BYTES = 100_000
 
@@ -40,7 +41,7 @@ def views(tmp_path):
     paths = [tmp_path / f"{index}.png" for index in range(30)]
     for index, path in enumerate(paths):
         Image.fromarray(np.random.default_rng(index).integers(0, 256, (6, 8, 3), np.uint8)).save(path)
-    return [View(path) for path in paths]
+    return [Tile(path) for path in paths]
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def stored_files(tmp_path):
 
 def test_features_survive_a_restart_and_a_rename(open_store, encoder, views, tmp_path):
     first = open_store().get(encoder, views[0])
-    renamed = View(views[0].path.rename(tmp_path / "香蕉 1.png"))
+    renamed = Tile(views[0].path.rename(tmp_path / "香蕉 1.png"))
     assert open_store().has(encoder, renamed)
     np.testing.assert_equal(open_store().get(encoder, renamed), first)
     assert encoder.calls == 1
@@ -78,10 +79,10 @@ def test_new_content_or_another_encoder_is_encoded_anew(open_store, encoder, vie
 def test_a_view_is_cut_then_flipped_then_transposed(open_store, encoder, views):
     store, whole, path = open_store(), views[0].read(), views[0].path
     for view, expected in {
-        View(path): whole,
-        View(path, flip_y=True): whole[::-1],
-        View(path, Window(1, 2, 6, 5)): whole[2:5, 1:6],
-        View(path, Window(1, 2, 6, 5), flip_x=True, transpose=True): whole[2:5, 5:0:-1].swapaxes(0, 1),
+        Tile(path): whole,
+        Tile(path, flip_y=True): whole[::-1],
+        Tile(path, Window(1, 2, 6, 5)): whole[2:5, 1:6],
+        Tile(path, Window(1, 2, 6, 5), flip_x=True, transpose=True): whole[2:5, 5:0:-1].swapaxes(0, 1),
     }.items():
         np.testing.assert_equal(store.get(encoder, view)["coarse"], expected)
 

@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 from maskloop.launch.ports import reserve_port
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.label_studio.rle import mask_to_rle
-from maskloop_core.mask import Mask, Window
 from tests.backend.payloads import centre, click, instances_in, point
 from tests.stack import MASKLOOP, eventually, running
 

@@ -9,11 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from maskloop.jobs.job import Kind
-from maskloop.resources import Resources
-from maskloop.server.app import create_app
-from maskloop.server.backend import Backend
-from maskloop.server.messages import MAX_PROMPTS, MAX_REQUEST_BYTES
+from maskloop.service.context import Resources
+from maskloop.service.jobs.job import Kind
+from maskloop.service.server.app import create_app
+from maskloop.service.server.backend import Backend
+from maskloop.service.server.messages import MAX_PROMPTS, MAX_REQUEST_BYTES
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey

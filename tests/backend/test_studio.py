@@ -5,12 +5,12 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from maskloop.jobs.job import Kind
-from maskloop.jobs.rounds import Trained, due, request_round
 from maskloop.launch.reaching import connect_existing
-from maskloop.resources import Resources
+from maskloop.service.context import Resources
+from maskloop.service.jobs.job import Kind
+from maskloop.service.jobs.rounds import Trained, due, request_round
+from maskloop.service.status.doctor import examine
 from maskloop.settings import load_settings
-from maskloop.status.doctor import examine
 from maskloop.studio.labels import training_set
 from maskloop.studio.predictions import as_prediction, offered_count, outdated_task_ids, store_predictions
 from maskloop.studio.templates import label_config

@@ -14,9 +14,9 @@ import psycopg
 import pytest
 import yaml
 
-from maskloop.jobs.rounds import Trained
 from maskloop.loop.history import WEIGHTS_FILE, read_history, round_folder, serving_round
-from maskloop.status.notes import Heartbeat, LabelSummary
+from maskloop.service.jobs.rounds import Trained
+from maskloop.service.status.notes import Heartbeat, LabelSummary
 from maskloop.studio.connect import BLOCKED_LOOPBACK
 from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.formats import read_dataset

@@ -10,9 +10,9 @@ from maskloop.cli import app
 from maskloop.studio.templates import label_config
 from maskloop_core.dataset import Dataset, Instance, Provenance, Split
 from maskloop_core.formats import read_dataset, write_coco_file, write_dataset
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
-from maskloop_core.mask import Mask
 from tests.rasters import UTM, paint, write_raster
 from tests.shapes import CUT_LEAF, IN_CORNER, RING, SIZE_HW, awkward_dataset, disc, labels_of, save_scene
 

@@ -1,9 +1,10 @@
 import pytest
 from PIL import Image
 
-from maskloop.embeddings import EmbeddingStore, View
-from maskloop.zoom import segment, views_ahead
-from maskloop_core.mask import Window
+from maskloop.embeddings import EmbeddingStore
+from maskloop.inference.interactive import segment, tiles_ahead
+from maskloop_core.geometry.mask import Window
+from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Prompt, load_sam2
 from tests.rasters import disc, paint
 
@@ -54,7 +55,7 @@ def test_a_seedling_is_outlined_from_one_prepared_tile(ask, frame, prompt):
     mask, (view,) = ask(prompt)
     assert mask.iou(SEEDLING.mask) > 0.8
     assert view.window.size_hw == (1024, 1024)
-    assert view in views_ahead(frame, SIZE_HW)
+    assert view in tiles_ahead(frame, SIZE_HW)
 
 
 def test_neighbours_share_a_tile(ask):
@@ -71,7 +72,7 @@ def test_an_object_larger_than_a_tile_comes_back_whole(ask):
 def test_an_object_known_to_be_large_needs_no_tile(ask, frame, prompt, close_ups):
     mask, views = ask(prompt, close_ups=close_ups)
     assert mask.iou(CANOPY.mask) > 0.95
-    assert views == [View(frame)]
+    assert views == [Tile(frame)]
 
 
 def test_a_box_beyond_the_edge_stays_inside_the_frame(ask):
@@ -80,4 +81,4 @@ def test_a_box_beyond_the_edge_stays_inside_the_frame(ask):
 
 
 def test_ordinary_images_and_close_ups_prepare_one_view(frame):
-    assert views_ahead(frame, (960, 1280)) == views_ahead(frame, SIZE_HW, close_ups=True) == [View(frame)]
+    assert tiles_ahead(frame, (960, 1280)) == tiles_ahead(frame, SIZE_HW, close_ups=True) == [Tile(frame)]

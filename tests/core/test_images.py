@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from maskloop_core import images
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import content_digest, find_images, read_rgb, read_size_hw
-from maskloop_core.mask import Window
+from maskloop_core.images import reading as images
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
 

@@ -16,7 +16,7 @@ from maskloop_core.geo.maps import write_maps
 from maskloop_core.geo.placement import ground_resolution_m
 from maskloop_core.geo.plots import read_plots
 from maskloop_core.geo.viewable import viewable_samples
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from tests.rasters import UTM, disc, write_raster
 
 SIZE_HW = (1100, 1100)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask, Window
-from maskloop_core.matching import box_movement, match
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.metrics.matching import box_movement, match
 
 
 def box(x0, x1, label="weed", **fields):

@@ -6,8 +6,8 @@ import pytest
 import rasterio
 
 from maskloop_core.dataset import Dataset, Instance, Sample
-from maskloop_core.mask import Mask, Window
-from maskloop_core.measurements import rotated_rectangle, visible_areas, write_tables
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.reports.measurements import rotated_rectangle, visible_areas, write_tables
 
 
 def block(label, *box):

@@ -6,8 +6,14 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask, Window
-from maskloop_core.metrics import instance_confusion, mean_ap, pixel_confusion, pixel_scores, rank_predictions
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.metrics.precision import (
+    instance_confusion,
+    mean_ap,
+    pixel_confusion,
+    pixel_scores,
+    rank_predictions,
+)
 
 SIZE_HW = (64, 80)
 CLASSES = ("a", "b", "c")

@@ -1,9 +1,9 @@
 import numpy as np
 
 from maskloop_core.dataset import Instance
-from maskloop_core.label_map import label_map
-from maskloop_core.mask import Window
-from maskloop_core.overlays import class_colour, draw_overlay
+from maskloop_core.geometry.label_map import label_map
+from maskloop_core.geometry.mask import Window
+from maskloop_core.reports.overlays import class_colour, draw_overlay
 from tests.shapes import box
 
 NESTED = (Instance("lesion", box(8, 8, 12, 12)), Instance("leaf", box(4, 4, 20, 20)))

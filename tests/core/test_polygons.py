@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_core.polygons import mask_to_ring, ring_to_mask
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.polygons import mask_to_ring, ring_to_mask
 from tests.shapes import CUT_LEAF, RING, SIZE_HW, box, disc, random_masks
 
 

@@ -7,8 +7,8 @@ from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.geo.viewable import viewable_images, viewable_samples
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, content_digest, read_rgb, read_size_hw
-from maskloop_core.mask import Window
 from tests.rasters import UTM, disc, paint, write_raster
 
 RAMP = np.broadcast_to(np.linspace(0, 1, 400)[None, :, None], (60, 400, 3))

@@ -10,7 +10,7 @@ from rasterio.transform import Affine
 
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling import Tiling, cut_instances, grid, merge_tiles, predict_tiled
 from maskloop_core.tiling.merge import join_across_seams
 from tests.rasters import UTM, disc, paint, write_raster

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_models.segmenters.decoding import decode_detections, decode_regions
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from PIL import Image
 
 from maskloop_core.dataset import Dataset, Instance, Sample
-from maskloop_core.mask import Mask
+from maskloop_core.geometry.mask import Mask
 
 CLASSES = ("disc", "slab")
 SIZE_HW = (96, 144)

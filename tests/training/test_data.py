@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
 from maskloop_models.segmenters.run import Card

@@ -16,8 +16,8 @@ from pycocotools.coco import COCO
 from typer.testing import CliRunner
 
 from maskloop.cli import app
-from maskloop.prelabelling import prelabel
-from maskloop.resources import Resources
+from maskloop.service.context import Resources
+from maskloop.service.prelabelling import prelabel
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey
@@ -26,7 +26,7 @@ from maskloop_core.formats import write_coco_file
 from maskloop_core.images import read_rgb
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import read_annotation
-from maskloop_core.metrics import mean_ap
+from maskloop_core.metrics.precision import mean_ap
 from maskloop_core.tiling import Tiling
 from maskloop_models import load
 from maskloop_models.runtimes import open_file

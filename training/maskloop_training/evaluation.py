@@ -6,9 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskloop_core.dataset import Sample
-from maskloop_core.label_map import label_map
-from maskloop_core.mask import Window
-from maskloop_core.metrics import Comparison, mean_ap, pixel_confusion, pixel_scores, rank_predictions
+from maskloop_core.geometry.label_map import label_map
+from maskloop_core.geometry.mask import Window
+from maskloop_core.metrics.precision import (
+    Comparison,
+    mean_ap,
+    pixel_confusion,
+    pixel_scores,
+    rank_predictions,
+)
 from maskloop_core.progress import Progress, silent
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import Card

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from maskloop_core.progress import Progress
-from maskloop_core.tables import write_table
+from maskloop_core.reports.tables import write_table
 from maskloop_training.plots import plot_history
 from maskloop_training.trainer import Update
 

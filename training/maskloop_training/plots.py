@@ -11,8 +11,8 @@ from PIL import Image
 
 from maskloop_core.dataset import Sample
 from maskloop_core.images import read_rgb
-from maskloop_core.metrics import RECALL_STEPS, Ranking
-from maskloop_core.overlays import class_colour, draw_overlay
+from maskloop_core.metrics.precision import RECALL_STEPS, Ranking
+from maskloop_core.reports.overlays import class_colour, draw_overlay
 from maskloop_models.segmenters.framing import fitted_hw
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_training.data.batches import Views

@@ -15,7 +15,7 @@ from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import write_atomically
 from maskloop_core.images import content_digest
-from maskloop_core.metrics import Comparison, instance_confusion, pixel_scores, rank_predictions
+from maskloop_core.metrics.precision import Comparison, instance_confusion, pixel_scores, rank_predictions
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 from maskloop_core.splits import has_model_labels

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 from maskloop_models.segmenters.decoding import PROTOTYPE_STRIDE
 from maskloop_models.yolo_setup import v8SegmentationLoss
 from maskloop_training.recipe import Augmentation, Phase, Recipe, Situation

@@ -15,13 +15,13 @@ from maskloop_core.files import staged
 from maskloop_core.formats.coco_rle import coco_rle_to_mask, mask_to_coco_rle
 from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
+from maskloop_core.geometry.polygons import box_to_ring, ring_to_mask
+from maskloop_core.geometry.rescaling import rescaled
 from maskloop_core.images import read_size_hw
-from maskloop_core.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.names import class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
-from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress, silent
-from maskloop_core.rescaling import rescaled
 
 Record = dict[str, Any]
 

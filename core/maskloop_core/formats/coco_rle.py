@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import Mask
-from maskloop_core.runs import bounds_to_mask, enumerate_repeats, mask_to_bounds
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.rle import bounds_to_mask, enumerate_repeats, mask_to_bounds
 
 
 def mask_to_coco_rle(mask: Mask, size_hw: tuple[int, int]) -> dict[str, Any]:

@@ -17,10 +17,10 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
 from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.geometry.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
 from maskloop_core.images import MAX_IMAGE_PIXELS, find_images, read_size_hw
-from maskloop_core.mask import Mask, Window
 from maskloop_core.names import UniqueNames, class_name, reference_path
-from maskloop_core.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
 
 _BOXES = ("rectangle", "rotation", "oriented_rectangle")
 _AREAS = ("polygon", "quadrilateral", "circle", "mask", *_BOXES)

@@ -13,12 +13,12 @@ from PIL import ExifTags, Image
 from maskloop_core.dataset import Dataset, Instance, Sample, Split
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.locating import ImageFinder, MissingImageError
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.rescaling import rescaled
 from maskloop_core.images import MAX_IMAGE_PIXELS
-from maskloop_core.mask import Mask
 from maskloop_core.names import UniqueNames, class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-from maskloop_core.rescaling import rescaled
 
 T = TypeVar("T")
 

@@ -16,14 +16,14 @@ from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.locating import images_by_stem
 from maskloop_core.formats.source import MISSING_IMAGE, Source, declared_size_hw, fitted, read_lines
 from maskloop_core.formats.voc_masks import Legend, read_legend, read_values, write_legend, write_values
+from maskloop_core.geometry.label_map import instance_map, label_map
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.geometry.polygons import box_to_ring, ring_to_mask
+from maskloop_core.geometry.rle import bounds_to_mask
 from maskloop_core.images import read_size_hw
-from maskloop_core.label_map import instance_map, label_map
-from maskloop_core.mask import Mask, Window
 from maskloop_core.names import folded
 from maskloop_core.notes import Notes
-from maskloop_core.polygons import box_to_ring, ring_to_mask
 from maskloop_core.progress import Progress
-from maskloop_core.runs import bounds_to_mask
 
 ROOT = "VOCdevkit/VOC2007"  # the one year for which torchvision accepts a test set
 MAX_OBJECTS = 65_535  # in one image

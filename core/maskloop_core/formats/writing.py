@@ -14,7 +14,7 @@ from maskloop_core.formats.manifest import check_replaceable, write_manifest
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
-from maskloop_core.report import write_account
+from maskloop_core.reports.account import write_account
 from maskloop_core.splits import assign_splits
 
 FORMATS = {"yolo": yolo.write, "coco": coco.write, "voc": voc.write}

@@ -13,11 +13,11 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.image_files import place_image
 from maskloop_core.formats.source import MISSING_IMAGE, Source, describe, read_lines
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
 from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
-from maskloop_core.mask import Mask
 from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
-from maskloop_core.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
 from maskloop_core.progress import Progress
 
 MAX_SETTINGS_BYTES = 1_000_000

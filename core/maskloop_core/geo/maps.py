@@ -13,7 +13,7 @@ from maskloop_core.files import staged
 from maskloop_core.geo.earth import WGS84, pixels_to_crs
 from maskloop_core.geo.outlines import Outlines, trace_outlines
 from maskloop_core.geo.plots import Plots, total_plots
-from maskloop_core.tables import write_table
+from maskloop_core.reports.tables import write_table
 
 _PLOT_COLUMNS = ("raster", "plot", "class", "count", "area_m2", "plot_area_m2", "cover", "seen")
 

@@ -11,7 +11,7 @@ from rasterio.transform import Affine
 from maskloop_core.dataset import Dataset, Instance
 from maskloop_core.geo.earth import pixel_areas_m2
 from maskloop_core.geo.placement import Source, read_placement
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling.merge import join_across_seams
 
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.bands import Bands, chosen_bands
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, open_photo
-from maskloop_core.mask import Window
 
 _COMMENT_PREFIX = b"maskloop-tile "
 

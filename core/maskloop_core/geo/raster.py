@@ -18,7 +18,7 @@ from rasterio.io import DatasetReader
 
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.bands import Bands, chosen_bands
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 
 MAX_RASTER_PIXELS = 50_000_000_000
 _SURVEY_PX = 2048  # the longer side of the sample that sets the stretch and finds the no-data

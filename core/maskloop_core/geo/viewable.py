@@ -14,8 +14,8 @@ from maskloop_core.dataset import Sample
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.files import staged
 from maskloop_core.geo.placement import Placement, read_placement
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, content_digest, is_tiff, read_rgb, read_size_hw
-from maskloop_core.mask import Window
 from maskloop_core.progress import Progress, silent
 
 TILE_PX = 1024  # what SAM2 sees without scaling down, and few enough plants for a quick editor

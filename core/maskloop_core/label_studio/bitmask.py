@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import EMPTY_MASK, Mask, Window
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 
 _URL_PREFIX = "data:image/png;base64,"
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
+from maskloop_core.geometry.rescaling import rescaled
 from maskloop_core.images import MAX_IMAGE_PIXELS
 from maskloop_core.label_studio.bitmask import data_url_to_mask
 from maskloop_core.label_studio.rle import rle_to_mask
-from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_core.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
-from maskloop_core.rescaling import rescaled
 
 Result = dict[str, Any]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from maskloop_core.dataset import Instance, Provenance
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.geometry.polygons import Ring, mask_to_ring, ring_to_mask
 from maskloop_core.label_studio.bitmask import mask_to_data_url
 from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig, Shape
 from maskloop_core.label_studio.regions import Kind, Region, Result, find_regions, refusing_malformed_results
 from maskloop_core.label_studio.rle import mask_to_rle
-from maskloop_core.mask import Mask, Window
-from maskloop_core.polygons import Ring, mask_to_ring, ring_to_mask
 
 _FAITHFUL_IOU = 0.99
 

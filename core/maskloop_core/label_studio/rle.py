@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import Mask
-from maskloop_core.runs import bounds_to_mask, enumerate_repeats, mask_to_bounds
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.rle import bounds_to_mask, enumerate_repeats, mask_to_bounds
 
 MAX_RLE_BYTES = 8_000_000
 _CHANNELS = 4

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 
 OVERLAP = 0.25  # of a tile's side, at least: an object up to this size lies whole in some tile
 _EDGE = 0.01  # of a tile's side: models end a mask about this far short of the edge that cuts it

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling.grid import is_cut, room
 
 _SEAM_PX = 3  # an outline drawn along the edge of an image ends within this distance of it

@@ -18,8 +18,8 @@ from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Placement, ground_resolution_m, read_placement
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import MAX_IMAGE_PIXELS, Pixels, as_raster, read_rgb
-from maskloop_core.mask import Window
 from maskloop_core.tiling.grain import GRAIN_PX, likeness_of_tiles, measure_grain
 from maskloop_core.tiling.grid import grid
 

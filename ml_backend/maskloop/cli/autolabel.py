@@ -61,8 +61,8 @@ def autolabel(
             notes = Notes()
             dataset = read_dataset(labelled, images=labelled_images or images, notes=notes, progress=progress)
 
-        from maskloop.loop import autolabel as run
-        from maskloop.resources import Resources
+        from maskloop.inference import autolabel as run
+        from maskloop.service.context import Resources
         from maskloop.settings import load_settings
 
         unlabelled = run.unlabelled_images(images, dataset, notes)

@@ -53,9 +53,9 @@ def export(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a Label Studio project's submitted labels and their images as a training dataset."""
+    from maskloop.datasets.publish import Options
     from maskloop.launch.reaching import open_project
-    from maskloop.transfer.exporting import export_project
-    from maskloop.transfer.publishing import Options
+    from maskloop.studio.exporting import export_project
     from maskloop_core.formats.writing import check_destination
     from maskloop_core.geo.plots import read_plots
     from maskloop_core.splits import parse_ratios
@@ -81,7 +81,7 @@ def import_(
 ) -> None:
     """Load a dataset, or images or GeoTIFFs without labels, into a Label Studio project."""
     from maskloop.launch.reaching import open_project
-    from maskloop.transfer.importing import account_folder, import_dataset, read_for_import
+    from maskloop.studio.importing import account_folder, import_dataset, read_for_import
 
     notes = Notes()
     with progress_on_stderr() as progress:
@@ -105,10 +105,10 @@ def convert(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Rewrite a dataset in another format, with its images."""
-    from maskloop.resources import Resources
+    from maskloop.datasets.convert import convert_dataset
+    from maskloop.datasets.publish import Options
+    from maskloop.service.context import Resources
     from maskloop.settings import load_settings
-    from maskloop.transfer.converting import convert_dataset
-    from maskloop.transfer.publishing import Options
     from maskloop_core.splits import parse_ratios
 
     options = Options(parse_ratios(split), seed, resplit, model_labels, boxes_to_masks)
@@ -121,7 +121,7 @@ def convert(
 
 
 def _report(dataset: "Dataset", notes: Notes, outcome: str, folder: Path) -> None:
-    from maskloop_core.report import CONTACT_SHEET, REPORT, brief_report
+    from maskloop_core.reports.account import CONTACT_SHEET, REPORT, brief_report
 
     print(brief_report(dataset, notes))
     print(f"{outcome} See {folder / CONTACT_SHEET} and {folder / REPORT}.")

@@ -16,10 +16,10 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what the loop is doing: labels, rounds and the last error."""
-    from maskloop.resources import Resources
+    from maskloop.service.context import Resources
+    from maskloop.service.status.rendering import as_text
+    from maskloop.service.status.report import read_status
     from maskloop.settings import load_settings
-    from maskloop.status.rendering import as_text
-    from maskloop.status.report import read_status
 
     report = read_status(Resources(load_settings(workspace=workspace)))
     print(report.model_dump_json() if as_json else as_text(report))
@@ -29,8 +29,8 @@ def status(
 def doctor(project: ProjectOption = None, workspace: WorkspaceOption = None) -> None:
     """Check the set-up, and name the fix for each mistake."""
     from maskloop.launch.reaching import service_settings
-    from maskloop.resources import Resources
-    from maskloop.status.doctor import examine
+    from maskloop.service.context import Resources
+    from maskloop.service.status.doctor import examine
 
     failures = 0
     for finding in examine(Resources(service_settings(workspace)), project):

@@ -146,7 +146,12 @@ def predict(
     bands: BandsOption = None,
 ) -> None:
     """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
-    from maskloop.prediction import find_sources, predict_sources, refuse_to_replace_labels, streams_for
+    from maskloop.inference.folders import (
+        find_sources,
+        predict_sources,
+        refuse_to_replace_labels,
+        streams_for,
+    )
     from maskloop_core.formats import write_coco_file
     from maskloop_core.notes import Notes
     from maskloop_models import load
@@ -204,7 +209,7 @@ def _write_measurements(
     dataset: "Dataset", out: Path, resolution_m: float | None, plots: "Plots | None"
 ) -> None:
     from maskloop_core.geo.placement import ground_resolution_m
-    from maskloop_core.measurements import write_tables
+    from maskloop_core.reports.measurements import write_tables
 
     write_tables(dataset, out, resolution_m)
     on_maps = tuple(s for s in dataset.samples if s.path.is_file() and ground_resolution_m(s.path))

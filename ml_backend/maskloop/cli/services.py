@@ -104,8 +104,8 @@ def serve(
 ) -> None:
     """Run the backend for an existing Label Studio."""
     from maskloop.launch.reaching import service_settings
-    from maskloop.server.guard import refuse_open_bind
-    from maskloop.server.serving import listen, run_backend
+    from maskloop.service.server.guard import refuse_open_bind
+    from maskloop.service.server.serving import listen, run_backend
 
     settings = service_settings(workspace)
     refuse_open_bind(host, settings.credentials)
@@ -136,8 +136,8 @@ def connect(
 @app.command()
 def worker(workspace: WorkspaceOption = None) -> None:
     """Run background jobs, from Redis if REDIS_URL is set and otherwise from the workspace."""
-    from maskloop.jobs.worker import Worker
     from maskloop.launch.reaching import service_settings
+    from maskloop.service.jobs.worker import Worker
 
     log_to_stderr()
     Worker(service_settings(workspace)).run_until_interrupted()
@@ -149,8 +149,8 @@ def submit(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Have a worker run a train, export or autolabel command."""
-    from maskloop.jobs.deliveries import submit_command
     from maskloop.launch.reaching import service_settings
-    from maskloop.resources import Resources
+    from maskloop.service.context import Resources
+    from maskloop.service.jobs.deliveries import submit_command
 
     print(f"Queued. Its output goes to {submit_command(Resources(service_settings(workspace)), command)}")

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from pydantic import Field
 
 from maskloop.launch.ports import reserve_port
-from maskloop.launch.processes import Service
+from maskloop.processes import Service
 from maskloop.records import Record
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from maskloop.launch.own_studio import is_running, start_own_studio
-from maskloop.resources import Resources
+from maskloop.service.context import Resources
 from maskloop.settings import Settings, load_settings
 from maskloop.studio.connect import connect, split_credentials
 from maskloop.workspace import Connection, ProjectKey, Workspace

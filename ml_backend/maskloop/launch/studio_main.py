@@ -6,7 +6,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseNotFound
 
-from maskloop.launch.processes import end_with_parent
+from maskloop.processes import end_with_parent
 
 View = Callable[[HttpRequest], HttpResponse]
 

@@ -10,9 +10,9 @@ from pydantic import SecretStr
 
 from maskloop.demo import DEMO_CLASSES, make_demo
 from maskloop.launch.own_studio import Account, start_own_studio
-from maskloop.launch.processes import Service
 from maskloop.launch.project import add_images, ensure_project, saved_project
 from maskloop.launch.reaching import connected
+from maskloop.processes import Service
 from maskloop.settings import Settings
 from maskloop.studio.api import Studio
 from maskloop.studio.connect import connect, split_credentials

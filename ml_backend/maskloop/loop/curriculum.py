@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from maskloop.embeddings import View
 from maskloop.loop.scenes import CachedScene, Encoders
 from maskloop_core.dataset import Instance, Provenance, Sample
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import read_size_hw
-from maskloop_core.mask import Mask, Window
+from maskloop_core.images.tiles import Tile
 from maskloop_core.tiling import Tiling, cut_instances
 
 logger = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ def _variant(page: Page, number: int) -> Page:
     height, width = (max(1, round(share * side)) for side in base.size_hw)
     x0, y0 = rng.randint(0, base.size_hw[1] - width), rng.randint(0, base.size_hw[0] - height)
     crop = Window(x0, y0, x0 + width, y0 + height)
-    view = View(page.sample.path, crop.shifted(base.x0, base.y0), *(rng.random() < 0.5 for _ in range(3)))
+    view = Tile(page.sample.path, crop.shifted(base.x0, base.y0), *(rng.random() < 0.5 for _ in range(3)))
     instances = tuple(
         replace(instance, mask=_turned(instance.mask, crop.size_hw, view))
         for instance in cut_instances(page.instances, crop)
@@ -140,7 +140,7 @@ def _variant(page: Page, number: int) -> Page:
     return Page(page.sample, replace(page.scene, view=view, size_hw=size_hw), instances)
 
 
-def _turned(mask: Mask, size_hw: tuple[int, int], view: View) -> Mask:
+def _turned(mask: Mask, size_hw: tuple[int, int], view: Tile) -> Mask:
     pixels, (x0, y0, x1, y1) = mask.crop(), mask.box_xyxy
     if view.flip_x:
         pixels, x0 = np.fliplr(pixels), size_hw[1] - x1

@@ -9,8 +9,8 @@ from maskloop.loop.outlining import outline
 from maskloop.loop.scenes import CachedScene, Encoders
 from maskloop_core.dataset import Instance
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import read_size_hw
-from maskloop_core.mask import Window
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling, predict_tiled
 from maskloop_models.detectors.interface import Detector

@@ -7,8 +7,8 @@ import numpy as np
 
 from maskloop.loop.scenes import CachedScene
 from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.mask import Mask
-from maskloop_core.rescaling import resampled
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.detectors.interface import Detection, Detector
 from maskloop_models.sam2 import Decoder, Prompt
 

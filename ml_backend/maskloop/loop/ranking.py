@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from maskloop.embeddings import View
 from maskloop.loop.labeller import Labeller
 from maskloop.loop.scenes import Encoders
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress
 
 MAX_COMPARED = 200  # unlabelled images, and as many labelled ones
@@ -23,14 +23,14 @@ def rank(
     progress: Progress,
 ) -> list[Path]:
     """Return the `count` best of the first `MAX_COMPARED` readable images. No mask is computed."""
-    views = [View(path) for path in (*paths[:MAX_COMPARED], *labelled[-MAX_COMPARED:])]
+    views = [Tile(path) for path in (*paths[:MAX_COMPARED], *labelled[-MAX_COMPARED:])]
     unreadable = encoders.prepare_dinov2(views, progress)
-    candidates = [path for path in paths[:MAX_COMPARED] if View(path) not in unreadable]
-    known = [path for path in labelled[-MAX_COMPARED:] if View(path) not in unreadable]
+    candidates = [path for path in paths[:MAX_COMPARED] if Tile(path) not in unreadable]
+    known = [path for path in labelled[-MAX_COMPARED:] if Tile(path) not in unreadable]
     if not candidates:
         return []
     summaries = [
-        encoders.store.get(encoders.dinov2(), View(path), ["summary"]) for path in candidates + known
+        encoders.store.get(encoders.dinov2(), Tile(path), ["summary"]) for path in candidates + known
     ]
     points = np.array([features["summary"] for features in summaries], np.float32)
     doubts = np.ones(len(candidates))

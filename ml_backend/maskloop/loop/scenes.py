@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from maskloop.embeddings import EmbeddingStore, View
+from maskloop.embeddings import EmbeddingStore
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels
-from maskloop_core.mask import Window
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress, silent
 from maskloop_models.detectors.dinov2 import Dinov2
 from maskloop_models.sam2 import Features, Sam2
@@ -34,8 +35,8 @@ class Encoders:
     def scene(self, path: Path, size_hw: tuple[int, int], window: Window | None = None) -> CachedScene:
         """A window over the whole image shares its cache entry with the clicks on that image."""
         if window is None or window == Window.whole(size_hw):
-            return CachedScene(self, View(path), size_hw)
-        return CachedScene(self, View(path, window), window.size_hw)
+            return CachedScene(self, Tile(path), size_hw)
+        return CachedScene(self, Tile(path, window), window.size_hw)
 
     def prepare(
         self, scenes: Iterable[CachedScene], progress: Progress, levels: Sequence[str] | None = None
@@ -46,7 +47,7 @@ class Encoders:
         failed |= self.prepare_dinov2([view for view in views if view not in failed], progress)
         return {view.path: error for view, error in failed.items()}
 
-    def prepare_dinov2(self, views: Sequence[View], progress: Progress) -> dict[View, UnreadableImageError]:
+    def prepare_dinov2(self, views: Sequence[Tile], progress: Progress) -> dict[Tile, UnreadableImageError]:
         return self.store.prepare(
             self.dinov2(progress), views, lambda _, done, total: progress("Describing images", done, total)
         )
@@ -55,7 +56,7 @@ class Encoders:
 @dataclass(frozen=True, slots=True)
 class CachedScene:
     encoders: Encoders
-    view: View
+    view: Tile
     size_hw: tuple[int, int]
 
     def pixels(self) -> Pixels:

@@ -18,7 +18,7 @@ from maskloop.loop.journal import Findings, Journal
 from maskloop.loop.labeller import Labeller
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.matching import box_movement
+from maskloop_core.metrics.matching import box_movement
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 

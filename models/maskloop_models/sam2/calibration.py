@@ -14,8 +14,8 @@ import openvino
 
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.files import staged
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.images import read_rgb
-from maskloop_core.mask import Mask
 from maskloop_core.progress import Progress, silent
 from maskloop_models.openvino_setup import CORE, quiet_nncf
 from maskloop_models.sam2.encoder import Encoder, stretch_to_input

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_core.rescaling import resampled
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.records import INPUT_PX, Example, Features, Prompt
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 from maskloop_models.openvino_setup import native_precision
 from maskloop_models.sam2.decoder_network import DecoderNetwork
 from maskloop_models.sam2.encoder_network import EncoderNetwork

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 from maskloop_models.sam2.inputs import (
     BLOCK,
     LOGITS_OF_CELL,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from maskloop_core.mask import Window
+from maskloop_core.geometry.mask import Window
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Features, Prompt
 
 BLOCK = 4  # away from the object, one cell stands for a square of this side

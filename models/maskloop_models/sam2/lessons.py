@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import EMPTY_MASK, Mask
-from maskloop_core.rescaling import resampled
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.sam2.clicker import with_next_click
 from maskloop_models.sam2.inputs import LOGITS_OF_CELL, Cells
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Example, Features, Prompt

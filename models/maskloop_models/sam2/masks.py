@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from maskloop_core.mask import EMPTY_MASK, Mask
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_models.sam2.records import LOGIT_GRID, Prompt
 
 # A piece or hole is noise if it is below both of these.

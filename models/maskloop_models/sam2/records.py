@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import Mask
+from maskloop_core.geometry.mask import Mask
 
 INPUT_PX = 1024  # every image is stretched to a square of this side
 GRID = 64  # cells along a side of that square

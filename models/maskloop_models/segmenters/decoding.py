@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 
 PROTOTYPE_STRIDE = 4
 SAME_OBJECT_IOU = 0.5

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_rgb
-from maskloop_core.mask import Window
 
 SIZE_STEP = 32  # the networks' coarsest stride
 SMALLEST_SIDE = 3 * SIZE_STEP  # MSCA's unpadded 3x3 convolution may act at that stride

@@ -8,8 +8,8 @@ import numpy as np
 
 from maskloop_core.dataset import Instance
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_size_hw
-from maskloop_core.mask import Window
 from maskloop_core.tiling import predict_tiled
 from maskloop_models.runtimes import Runtime
 from maskloop_models.segmenters.decoding import decode_detections, decode_regions

@@ -2,7 +2,7 @@ import pytest
 
 from maskloop.loop import rounds
 from maskloop.loop.history import Effort
-from maskloop.resources import Resources
+from maskloop.service.context import Resources
 from maskloop.settings import load_settings
 
 

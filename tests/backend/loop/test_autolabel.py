@@ -11,7 +11,7 @@ from maskloop.loop.journal import Journal
 from maskloop.loop.rounds import Trainer
 from maskloop_core.dataset import Provenance
 from maskloop_core.formats import read_dataset, write_coco_file
-from maskloop_core.matching import match
+from maskloop_core.metrics.matching import match
 from maskloop_models.sam2 import calibration
 
 
@@ -65,7 +65,7 @@ def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, 
 
 
 def test_a_large_folder_is_labelled_with_an_encoder_calibrated_on_it(autolabel, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskloop.loop.autolabel.WORTHWHILE_IMAGES", 3)
+    monkeypatch.setattr("maskloop.inference.autolabel.WORTHWHILE_IMAGES", 3)
     monkeypatch.setattr(calibration, "_IMAGES", 2)
     monkeypatch.setattr(calibration, "_MIN_OBJECTS", 3)
     assert autolabel("--workspace", str(tmp_path / "own")).exit_code == 0

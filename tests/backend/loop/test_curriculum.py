@@ -9,7 +9,7 @@ from maskloop.loop import curriculum
 from maskloop.loop.ranking import cover
 from maskloop.loop.scenes import Encoders
 from maskloop_core.dataset import Instance, Provenance, Sample
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling import Tiling
 
 WEED = Instance("weed", Mask.filled(Window(0, 0, 4, 4)))

@@ -11,7 +11,7 @@ from maskloop.loop import history
 from maskloop.loop.engine import Loop
 from maskloop_core.dataset import Provenance
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.matching import match
+from maskloop_core.metrics.matching import match
 
 
 def first(dataset, count, change=lambda instance: instance):

@@ -2,7 +2,7 @@ import pytest
 
 from maskloop.loop.gate import DEFAULT_THRESHOLD, SHOW_NOTHING, judge
 from maskloop_core.dataset import Instance
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 
 
 def image(right, wrong, missed=0):

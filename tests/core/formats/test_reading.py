@@ -11,8 +11,8 @@ from maskloop_core.dataset import Instance, Provenance, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import merge_datasets, read_dataset, write_dataset
 from maskloop_core.formats.voc_masks import PALETTE
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.rle import mask_to_rle
-from maskloop_core.mask import Mask
 from maskloop_core.notes import Notes
 from tests.shapes import RING, SIZE_HW, awkward_dataset, box, labels_of, save_scene
 

@@ -10,8 +10,8 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import FORMATS, read_dataset, write_coco_file, write_dataset
 from maskloop_core.formats.coco_rle import coco_rle_to_mask, mask_to_coco_rle
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.images import find_images, read_rgb
-from maskloop_core.mask import Mask
 from maskloop_core.notes import Notes
 from tests.shapes import (
     CUT_LEAF,

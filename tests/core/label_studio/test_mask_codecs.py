@@ -8,9 +8,9 @@ from label_studio_sdk.converter import brush
 from PIL import Image
 
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.label_studio.bitmask import data_url_to_mask, mask_to_data_url
 from maskloop_core.label_studio.rle import mask_to_rle, rle_to_mask
-from maskloop_core.mask import EMPTY_MASK, Mask, Window
 from tests.shapes import RING, SIZE_HW, box, random_masks
 
 CASES = [(EMPTY_MASK, (3, 5)), (box(0, 0, 200, 200), (200, 200)), (RING, (700, 900)), *random_masks(60)]

@@ -6,7 +6,7 @@ import torch
 from torchvision.ops import masks_to_boxes
 
 from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.mask import Mask, Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_models.detectors.head.network import Maps, cell_centres_xy
 from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss

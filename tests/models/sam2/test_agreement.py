@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import read_rgb
-from maskloop_core.mask import Mask, Window
 from maskloop_models.sam2 import Encoder, Prompt, conversion, load_sam2
 from maskloop_models.sam2.encoder import stretch_to_input
 from maskloop_models.sam2.inputs import (

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import Mask
-from maskloop_core.rescaling import resampled
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.sam2 import Prompt, load_sam2
 from maskloop_models.sam2.masks import logits_to_mask
 from maskloop_models.sam2.refinement import stages_of

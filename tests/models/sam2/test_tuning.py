@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.mask import EMPTY_MASK, Mask, Window
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import Verdict, judge, with_next_click
 from maskloop_models.sam2.lessons import Lessons

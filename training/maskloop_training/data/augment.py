@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskloop_core.dataset import Instance
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import Pixels
-from maskloop_core.mask import Mask, Window
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import PADDING_GREY
 from maskloop_training.data.pieces import Piece, count_labels

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from maskloop_core.dataset import Instance, Sample
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress
-from maskloop_core.rescaling import resampled
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import padded_hw, read_fitted
 from maskloop_models.segmenters.run import Card

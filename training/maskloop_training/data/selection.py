@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.label_map import MAX_CLASSES
 from maskloop_core.images import read_rgb
-from maskloop_core.label_map import MAX_CLASSES
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.splits import assign_splits, has_model_labels

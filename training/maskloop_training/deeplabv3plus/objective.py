@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from maskloop_core.dataset import Instance
-from maskloop_core.label_map import label_map
-from maskloop_core.mask import Window
+from maskloop_core.geometry.label_map import label_map
+from maskloop_core.geometry.mask import Window
 
 
 class CrossEntropy:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from maskloop_core.dataset import Instance
+from maskloop_core.geometry.label_map import instance_map
 from maskloop_core.images import Pixels
-from maskloop_core.label_map import instance_map
 from maskloop_core.tiling import Tiling
 from maskloop_models.runtimes import Runtime
 from maskloop_models.segmenters.framing import as_input

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss
 
-from maskloop_core.label_map import instance_map
-from maskloop_core.mask import Window
-from maskloop_core.rescaling import resampled
+from maskloop_core.geometry.label_map import instance_map
+from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
 from maskloop_models.detectors.interface import Lesson
 from maskloop_models.detectors.warping import Warp

@@ -1,0 +1,1 @@
+"""Masks, polygons and run-length codes. Nothing here reads or writes a file."""

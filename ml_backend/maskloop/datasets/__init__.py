@@ -1,0 +1,1 @@
+"""Datasets as training folders: converting between formats, with ids and splits that last."""

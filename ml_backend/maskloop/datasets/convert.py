@@ -1,0 +1,61 @@
+"""One dataset format into another."""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from maskloop.datasets.publish import Ledger, Options, publish
+from maskloop.service.context import Resources
+from maskloop_core.dataset import Dataset
+from maskloop_core.formats import read_dataset
+from maskloop_core.formats.manifest import load_manifest
+from maskloop_core.formats.writing import check_destination
+from maskloop_core.geo.viewable import viewable_samples
+from maskloop_core.images import MAX_IMAGE_PIXELS
+from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress, silent
+
+
+def convert_dataset(
+    resources: Resources,
+    source: Path,
+    format: str,
+    out: Path,
+    options: Options,
+    images: Path | None = None,
+    *,
+    notes: Notes,
+    progress: Progress = silent,
+) -> Dataset:
+    """Rewrite a dataset. If `out` holds an earlier conversion of it, that one's ids and splits hold."""
+    check_destination(format, out)
+    dataset = read_dataset(
+        source, images=images, with_predictions=options.model_labels, notes=notes, progress=progress
+    )
+    with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
+        samples = []
+        for sample in dataset.samples:
+            if math.prod(sample.size_hw) > MAX_IMAGE_PIXELS:
+                notes.add("Cut into tiles, being too large for one image", sample.name)
+                samples += viewable_samples(sample, Path(tiles), progress)
+            else:
+                samples.append(sample)
+        keys = {sample.name: Path(sample.name).stem for sample in samples}
+        ledger = _earlier_conversion(out, set(keys.values()))
+        dataset = replace(dataset, samples=tuple(samples))
+        return publish(
+            resources, dataset, format, out, options, ledger=ledger, keys=keys, notes=notes, progress=progress
+        )
+
+
+def _earlier_conversion(out: Path, stems: set[str]) -> Ledger:
+    earlier = load_manifest(out)
+    if earlier is None or stems.isdisjoint(earlier["images"]):
+        return Ledger()
+    splits = {
+        stem: image["split"]
+        for stem, image in earlier["images"].items()
+        if "model" not in image["provenance"]
+    }
+    return Ledger(classes=earlier["classes"], splits=splits)

@@ -1,0 +1,80 @@
+"""From labels to a training folder: what counts, and the ids and splits that earlier runs have promised."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import Field
+
+from maskloop.datasets.boxes import outline_boxes
+from maskloop.records import Record
+from maskloop.service.context import Resources
+from maskloop_core.dataset import Dataset, Split
+from maskloop_core.formats.writing import writable_part, write_dataset
+from maskloop_core.geo.maps import write_maps
+from maskloop_core.geo.plots import Plots
+from maskloop_core.label_studio.tasks import UNREVIEWED
+from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress
+from maskloop_core.splits import DEFAULT_RATIOS, Ratios, assign_splits, has_model_labels
+
+
+@dataclass(frozen=True)
+class Options:
+    ratios: Ratios = DEFAULT_RATIOS
+    seed: int = 0
+    resplit: bool = False  # forget the source's splits and the remembered ones
+    model_labels: bool = False
+    boxes_to_masks: bool = False
+    plots: Plots | None = None
+
+
+class Ledger(Record):
+    """Class ids and splits that are already out in the world."""
+
+    classes: tuple[str, ...] = ()
+    splits: dict[str, Split] = Field(default_factory=dict)
+
+
+def publish(
+    resources: Resources,
+    dataset: Dataset,
+    format: str,
+    out: Path,
+    options: Options,
+    *,
+    ledger: Ledger,
+    keys: Mapping[str, str],
+    notes: Notes,
+    progress: Progress,
+) -> Dataset:
+    """Write the images that count, true to the ledger, and enter new classes and splits in it.
+
+    `keys` gives each sample's name a key that lasts from run to run.
+    """
+    if options.resplit:
+        ledger.splits = {}
+    samples = []
+    for sample in dataset.samples:
+        if has_model_labels(sample) and not options.model_labels:
+            notes.left_out(UNREVIEWED, sample.name)
+        else:
+            given = None if options.resplit else sample.split
+            samples.append(replace(sample, split=given or ledger.splits.get(keys[sample.name])))
+    ledger.classes = tuple(dict.fromkeys([*ledger.classes, *dataset.classes]))
+    dataset = Dataset(ledger.classes, tuple(samples))
+    if options.boxes_to_masks:
+        dataset = outline_boxes(resources, dataset, notes, progress)
+
+    complete = writable_part(dataset, format, notes)
+    dataset = assign_splits(complete, options.ratios, options.seed, notes=notes, progress=progress)
+    # Model labels can only train. Once reviewed, their images are free to go anywhere.
+    ledger.splits |= {keys[s.name]: s.split for s in dataset.samples if s.split and not has_model_labels(s)}
+    return write_dataset(
+        dataset,
+        format,
+        out,
+        add_files=lambda folder: write_maps(complete, folder, options.plots),
+        notes=notes,
+        progress=progress,
+    )

@@ -1,0 +1,5 @@
+"""Encode once: the features of tiles, cached for clicks, training, pre-labels and tuning alike."""
+
+from maskloop.embeddings.store import EmbeddingStore
+
+__all__ = ["EmbeddingStore"]

@@ -1,0 +1,1 @@
+"""Putting models to work: on prompts, and on folders and videos."""

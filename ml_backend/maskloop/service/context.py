@@ -1,0 +1,108 @@
+"""What the backend, the workers and the commands work with. Each part is made when it is first needed."""
+
+from __future__ import annotations
+
+import threading
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from maskloop.embeddings import EmbeddingStore
+from maskloop.loop.decoders import Decoders
+from maskloop.service.jobs.job import JobQueue
+from maskloop.service.jobs.local_queue import LocalQueue
+from maskloop.settings import Settings
+from maskloop.studio.api import Studio
+from maskloop.studio.images import ImageFetcher
+from maskloop.studio.labels import Labels
+from maskloop.workspace import ProjectKey, Workspace
+from maskloop_core.errors import MaskloopError
+from maskloop_core.progress import Progress, silent
+from maskloop_models.sam2 import Decoder, Sam2, load_sam2
+
+if TYPE_CHECKING:
+    from maskloop.loop.engine import Loop
+
+
+class Resources:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.workspace = Workspace(settings.workspace)
+        self._encoders = self.workspace.state / "encoders"
+        self._sam: Sam2 | None = None
+        self._sam_lock = threading.Lock()
+        self._loops: dict[ProjectKey, Loop] = {}
+        self._decoders: dict[ProjectKey, Decoders] = {}
+        self._labels: dict[ProjectKey, Labels] = {}
+
+    @cached_property
+    def _studio(self) -> Studio | None:
+        url, api_key = self.settings.label_studio_url, self.settings.label_studio_api_key
+        return Studio(url, api_key.get_secret_value()) if url and api_key else None
+
+    @property
+    def studio(self) -> Studio:
+        if self._studio is None:
+            raise MaskloopError(
+                "No Label Studio is known; set LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY, "
+                "or pass the --workspace that `up` or `connect` used."
+            )
+        return self._studio
+
+    @cached_property
+    def images(self) -> ImageFetcher:
+        allowed_hosts = frozenset(self.settings.allowed_image_hosts.lower().replace(",", " ").split())
+        connection = self.workspace.connection()
+        is_own = (
+            connection
+            and connection.own_studio
+            and connection.label_studio_url == self.settings.label_studio_url
+        )
+        served_root = self.workspace.served_images if is_own else None
+        return ImageFetcher(self._studio, self.workspace.downloads, allowed_hosts, served_root)
+
+    @cached_property
+    def store(self) -> EmbeddingStore:
+        return EmbeddingStore(
+            self.workspace.embeddings,
+            memory_bytes=self.settings.memory_cache_mb * 10**6,
+            disk_bytes=self.settings.embedding_cache_mb * 10**6,
+        )
+
+    @cached_property
+    def queue(self) -> JobQueue:
+        if self.settings.redis_url is None:
+            return LocalQueue(self.workspace.state / "queue")
+        from maskloop.service.jobs.redis_queue import RedisQueue
+
+        return RedisQueue(self.settings.redis_url.get_secret_value())
+
+    def sam(self, progress: Progress = silent) -> Sam2:
+        with self._sam_lock:
+            if self._sam is None:
+                self._sam = load_sam2(self.settings.sam2, device=self.settings.device, progress=progress)
+            # Following the folder makes every process change to a calibrated encoder together.
+            self._sam.encoder = self._sam.load_encoder(self._encoders / self._sam.weights.digest)
+            return self._sam
+
+    def encoder_folder(self) -> Path:
+        return self._encoders / self.sam().weights.digest
+
+    def loop(self, project: ProjectKey) -> Loop:
+        from maskloop.loop.engine import Loop
+
+        if project not in self._loops:
+            folder = self.workspace.project(project).rounds
+            self._loops.setdefault(
+                project, Loop(folder, self.sam(), self.store, detector=self.settings.detector)
+            )
+        return self._loops[project]
+
+    def decoder(self, project: ProjectKey) -> Decoder:
+        """Return the project's decoder for clicks. Unlike its loop, this needs no PyTorch."""
+        if project not in self._decoders:
+            self._decoders.setdefault(project, Decoders(self.workspace.project(project).rounds, self.sam()))
+        return self._decoders[project].serving()
+
+    def labels(self, project: ProjectKey) -> Labels:
+        return self._labels.setdefault(project, Labels(self.studio, self.images, project))

@@ -1,0 +1,155 @@
+"""Label Studio's ML backend protocol, whichever web framework carries it."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+from maskloop.inference import interactive
+from maskloop.service.context import Resources
+from maskloop.service.jobs.job import Job, Kind
+from maskloop.service.jobs.rounds import request_round
+from maskloop.service.prelabelling import has_close_ups, model_version, prelabel
+from maskloop.service.server.clicks import Clicks, Draft
+from maskloop.service.server.hints import Hints
+from maskloop.service.server.messages import MAX_PROMPTS, Predict, Task
+from maskloop.service.status.notes import note_failure
+from maskloop.studio.api import Json
+from maskloop.studio.images import image_urls
+from maskloop.workspace import ProjectKey
+from maskloop_core.dataset import Instance
+from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.images import read_size_hw
+from maskloop_core.label_studio.config import LabelConfig, parse_config
+from maskloop_core.label_studio.results import instance_to_results, read_prompts
+from maskloop_core.progress import Progress
+from maskloop_models.sam2 import Prompt
+
+# Label Studio stores a batch's answers slowly, and locks its database meanwhile. The rest go to the workers.
+_TASKS_ANSWERED_AT_ONCE = 8
+_BATCH_BUDGET_S = 20
+
+
+class Backend:
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+        self._clicks = Clicks()
+        self.hints = Hints(resources.queue, resources.workspace)
+
+    def warm_up(self, progress: Progress) -> None:
+        """Load SAM2 and run it once, so that the first click pays for neither."""
+        sam = self.resources.sam(progress)
+        features = sam.encoder.encode(np.zeros((64, 64, 3), np.uint8))
+        sam.decoder.decode(features, (64, 64), [Prompt(box_xyxy=(8, 8, 32, 32))])
+
+    def setup(self, project: ProjectKey) -> str:
+        """Take the project on, and return the version of its pre-labels."""
+        self._adopt(project)
+        return model_version(self.resources, project)
+
+    def fit(self, project: ProjectKey, *, now: bool = False) -> None:
+        """Schedule a sync of a project that uses this backend. With `now`, a round awaits no full batch."""
+        folder = self.resources.workspace.project(project)
+        if folder.path.is_dir():
+            if now:
+                request_round(folder)
+            self.hints.add(Job(kind=Kind.SYNC, project=project))
+
+    def predict(self, request: Predict) -> list[Json | list[Json]]:
+        """Return an entry for each task. An empty list makes Label Studio store nothing, and ask again."""
+        project, context = request.project_key, request.params.context
+        try:
+            self._adopt(project)
+            config = parse_config(request.label_config)
+            config.require_output()
+            if context is None:
+                return self._prelabel(project, request.tasks, config)
+            return [self._click(project, request.tasks[0], config, context.result)]
+        except Exception as error:
+            workspace = self.resources.workspace
+            note_failure(
+                workspace, workspace.project(project), "A click" if context else "Pre-labelling", error
+            )
+            raise
+
+    def _adopt(self, project: ProjectKey) -> None:
+        folder = self.resources.workspace.project(project)
+        if folder.path.is_dir() and not folder.gone.exists():
+            return
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.gone.unlink(missing_ok=True)
+        except OSError as error:  # clicks need no disk, so they go on
+            note_failure(self.resources.workspace, None, f"Taking on project {project.id}", error)
+        self.hints.add(Job(kind=Kind.SYNC, project=project))
+
+    def _click(self, project: ProjectKey, task: Task, config: LabelConfig, context: list[Json]) -> Json:
+        answer: Json = {"result": [], "score": 0.0, "model_version": model_version(self.resources, project)}
+        if not context:
+            return answer
+        urls = image_urls(task.as_json(), config.image.data_key)
+        item_index = None if None in urls else context[-1].get("item_index") or 0
+        if not isinstance(item_index, int | None) or item_index not in urls:
+            raise MaskloopError(
+                f"Task {task.id} has {len(urls)} images, so none has the index {item_index!r}."
+            )
+        path = self.resources.images.fetch(urls[item_index], project, task.id)
+        size_hw = read_size_hw(path)
+
+        def on_image(results: list[Json]) -> list[Json]:
+            return [result for result in results if (result.get("item_index") or 0) == (item_index or 0)]
+
+        if len(prompts := read_prompts(on_image(context), size_hw)) > MAX_PROMPTS:
+            raise MaskloopError(f"A click may carry {MAX_PROMPTS} prompts; accept or delete some.")
+        draft = Draft()
+        if saved := max(task.drafts, key=lambda each: each.updated_at, default=None):
+            boxes = tuple(read_prompts(on_image(saved.boxes), size_hw))
+            draft = Draft(saved.updated_at, saved.region_ids, boxes)
+
+        encoder, decoder = self.resources.sam().encoder, self.resources.decoder(project)
+        close_ups = has_close_ups(self.resources, project)
+        segment = partial(
+            interactive.segment, self.resources.store, encoder, decoder, path, size_hw, close_ups=close_ups
+        )
+        objects = self._clicks.answer((project, task.id, path), prompts, draft, segment)
+        for target, found in objects:
+            label = dict(config.aliases).get(target.anchor.label or "", target.anchor.label)
+            if label not in config.classes:  # on accept, the editor applies the class selected then
+                label = next(iter(config.classes), "")
+            answer["result"] += instance_to_results(
+                Instance(label, found.mask, score=found.score),
+                config,
+                size_hw,
+                region_id=target.region_id,
+                item_index=item_index,
+            )
+            answer["score"] += found.score / len(objects)
+        return answer
+
+    def _prelabel(
+        self, project: ProjectKey, tasks: list[Task], config: LabelConfig
+    ) -> list[Json | list[Json]]:
+        folder = self.resources.workspace.project(project)
+        deadline = time.monotonic() + _BATCH_BUDGET_S
+        answers: list[Json | list[Json]] = []
+        for task in tasks:
+            prediction = None
+            if len(answers) < _TASKS_ANSWERED_AT_ONCE and time.monotonic() < deadline:
+                try:
+                    prediction = prelabel(
+                        self.resources, project, task.as_json(with_predictions=True), config
+                    )
+                except UnreadableImageError as error:
+                    if len(tasks) == 1:
+                        raise
+                    note_failure(self.resources.workspace, folder, "Pre-labelling", error)
+            answers.append(prediction or [])
+        if len(tasks) > 1:
+            folder.requested.mkdir(exist_ok=True)
+            for task, answer in zip(tasks, answers, strict=True):
+                if not answer:
+                    (folder.requested / str(task.id)).touch()
+            self.hints.add(Job(kind=Kind.SYNC, project=project))
+        elif not answers[0]:  # somebody has just opened this task, and is about to click
+            self.hints.add(Job(kind=Kind.PREPARE, project=project, task_ids=(tasks[0].id,)))
+        return answers

@@ -1,0 +1,75 @@
+"""Running the backend: it listens at once, and loads SAM2 meanwhile."""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, ExitStack
+
+import uvicorn
+
+from maskloop.processes import Service
+from maskloop.service.context import Resources
+from maskloop.service.server.app import create_app
+from maskloop.service.server.backend import Backend
+from maskloop.settings import Settings
+from maskloop_core.errors import MaskloopError
+from maskloop_core.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+def keep_a_worker(settings: Settings, stack: ExitStack) -> None:
+    if settings.label_studio_url and settings.label_studio_api_key:
+        stack.enter_context(
+            Service("The worker", ["maskloop", "worker"], settings.as_environment())
+        ).keep_alive()
+    else:
+        log.warning("Nothing trains until LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY are set.")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise MaskloopError(
+            f"Cannot listen on {host}:{port} ({error}); pass another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # or each answer waits 40 ms for an ACK
+    return listener
+
+
+def run_backend(
+    settings: Settings,
+    listener: socket.socket,
+    show_progress: Callable[[], AbstractContextManager[Progress]],
+    *,
+    with_worker: bool,
+) -> None:
+    """Answer until told to stop. If SAM2 cannot be loaded, stop and raise the reason."""
+    backend, model_is_ready = Backend(Resources(settings)), threading.Event()
+    config = uvicorn.Config(
+        create_app(backend, model_is_ready), log_level="warning", timeout_graceful_shutdown=2
+    )
+    server = uvicorn.Server(config)
+    failure: Future[None] = Future()
+
+    def warm_up() -> None:
+        try:
+            with show_progress() as progress:
+                backend.warm_up(progress)
+            model_is_ready.set()
+        except Exception as error:
+            failure.set_exception(error)
+            server.should_exit = True
+
+    threading.Thread(target=warm_up, daemon=True).start()
+    with ExitStack() as stack:
+        if with_worker:
+            keep_a_worker(settings, stack)
+        server.run([listener])
+    if failure.done():
+        failure.result()

@@ -1,0 +1,185 @@
+"""A dataset into a Label Studio project. Repeating or resuming an import adds nothing twice."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
+
+from maskloop.datasets.boxes import outline_boxes
+from maskloop.service.context import Resources
+from maskloop.studio.api import Json, Studio
+from maskloop.studio.recognising import tasks_showing
+from maskloop.studio.task_labels import IMPORTED, task_columns, task_labels
+from maskloop.studio.templates import add_classes
+from maskloop.workspace import ProjectKey, Workspace
+from maskloop_core.dataset import Dataset, Sample
+from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.formats import read_dataset
+from maskloop_core.formats.image_files import place_image, portable_name
+from maskloop_core.formats.reading import NoLabelsError
+from maskloop_core.formats.writing import BARE_BOXES
+from maskloop_core.geo.viewable import viewable_samples
+from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
+from maskloop_core.label_studio.config import LabelConfig, parse_config
+from maskloop_core.label_studio.results import chosen_annotation
+from maskloop_core.label_studio.tasks import FILE_NAME
+from maskloop_core.names import UniqueNames, original_name
+from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress, silent
+from maskloop_core.reports.account import write_account
+
+_BATCH_IMAGES, _BATCH_BYTES = 25, 100_000_000  # Label Studio takes 100 files or 250 MB in one request
+
+
+def read_for_import(path: Path, images: Path | None, notes: Notes, progress: Progress) -> Dataset:
+    """Read a dataset, or else an image or a folder of them, about which nothing is known yet."""
+    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+        return Dataset((), (Sample(path.name, path, read_size_hw(path), partial=True),))
+    try:
+        return read_dataset(path, images=images, with_predictions=True, notes=notes, progress=progress)
+    except NoLabelsError:
+        if not (files := find_images(path)):
+            raise
+    names, samples = UniqueNames(), []
+    for file in files:
+        try:
+            samples.append(Sample(names.claim(file.name), file, read_size_hw(file), partial=True))
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
+    return Dataset((), tuple(samples))
+
+
+def account_folder(workspace: Workspace) -> Path:
+    """Holds the report and contact sheet of the latest import."""
+    return workspace.root / "cache" / "last-import"
+
+
+def import_dataset(
+    resources: Resources,
+    project: ProjectKey,
+    dataset: Dataset,
+    boxes_to_masks: bool = False,
+    *,
+    notes: Notes,
+    progress: Progress = silent,
+) -> Dataset:
+    """Label the tasks that already show the dataset's images, upload the rest, and return what was added."""
+    studio = resources.studio
+    if boxes_to_masks:
+        dataset = outline_boxes(resources, dataset, notes, progress)
+    with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
+        samples = list(_showable(dataset.samples, Path(tiles), notes, progress))
+        if not samples:
+            raise MaskloopError(" ".join(["There is nothing to import.", *notes.sentences()]))
+        used = {instance.label for sample in samples for instance in sample.instances}
+        classes = [name for name in dataset.classes if name in used]
+        config = _config_with(studio, studio.project(project.id), classes, notes)
+
+        known = tasks_showing(resources, project, config.image.data_key, samples, progress)
+        added = []
+        for done, task in enumerate(studio.tasks(project.id, list(known))):
+            progress("Labelling existing tasks", done, len(known))
+            if _label_task(studio, task, known[task["id"]], config, notes):
+                added.append(known[task["id"]])
+        placed = {sample.name for sample in known.values()}
+        for batch in _batches([sample for sample in samples if sample.name not in placed], progress):
+            if uploads := _upload(studio, project.id, batch, notes):
+                tasks = [_new_task(sample, url, config, notes) for sample, url in uploads]
+                studio.request("POST", f"/api/projects/{project.id}/import", json=tasks)
+                added += [sample for sample, _ in uploads]
+
+        dataset = replace(dataset, samples=tuple(added))
+        write_account(dataset, notes, account_folder(resources.workspace))
+        return dataset
+
+
+def _showable(samples: Sequence[Sample], tiles: Path, notes: Notes, progress: Progress) -> Iterator[Sample]:
+    for sample in samples:
+        if any(instance.box_only for instance in sample.instances):
+            notes.left_out(BARE_BOXES, sample.name)
+            continue
+        try:
+            yield from viewable_samples(sample, tiles, progress)
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
+
+
+def _config_with(studio: Studio, project: Json, classes: Sequence[str], notes: Notes) -> LabelConfig:
+    config = parse_config(project["label_config"])
+    config.require_output()
+    if not (missing := [name for name in classes if name not in config.classes]):
+        return config
+    extended = add_classes(project["label_config"], missing)
+    if not set(missing) <= set(parse_config(extended).classes):
+        raise MaskloopError(f"The project has no class {missing[0]!r}; add it to the labelling config.")
+    studio.request("PATCH", f"/api/projects/{project['id']}/", json={"label_config": extended})
+    for name in missing:
+        notes.add("Added to the project's classes", name)
+    return parse_config(extended)
+
+
+def _new_task(sample: Sample, url: str, config: LabelConfig, notes: Notes) -> Json:
+    data = task_columns(sample) | {config.image.data_key: [url] if config.image.is_list else url}
+    if Path(original_name(url)).stem != Path(sample.name).stem:  # Label Studio has changed it
+        data[FILE_NAME] = sample.name
+    return {"data": data} | task_labels(sample, config, notes)
+
+
+def _label_task(studio: Studio, task: Json, sample: Sample, config: LabelConfig, notes: Notes) -> bool:
+    if chosen_annotation(task):
+        notes.left_out("already annotated in the project", sample.name)
+        return False
+    if not (labels := task_labels(sample, config, notes)):
+        notes.left_out("already in the project", sample.name)
+    for prediction in labels.get("predictions", ()):
+        # Rewritten in place, since Submit fails if the prediction that an open editor copied is gone.
+        if earlier := [each for each in task["predictions"] if each["model_version"] == IMPORTED]:
+            studio.request("PATCH", f"/api/predictions/{earlier[0]['id']}/", json=prediction)
+        else:
+            studio.request("POST", "/api/predictions/", json=prediction | {"task": task["id"]})
+    for annotation in labels.get("annotations", ()):
+        studio.request("POST", f"/api/tasks/{task['id']}/annotations/", json=annotation)
+    if (data := task_columns(sample) | task["data"]) != task["data"]:
+        studio.request("PATCH", f"/api/tasks/{task['id']}/", json={"data": data})
+    return bool(labels)
+
+
+def _batches(samples: Sequence[Sample], progress: Progress) -> Iterator[list[Sample]]:
+    batch: list[Sample] = []
+    batch_bytes = 0
+    for done, sample in enumerate(samples, start=1):
+        batch.append(sample)
+        batch_bytes += sample.path.stat().st_size
+        if len(batch) == _BATCH_IMAGES or batch_bytes > _BATCH_BYTES or done == len(samples):
+            progress("Uploading images", done - len(batch), len(samples))
+            yield batch
+            batch, batch_bytes = [], 0
+
+
+def _upload(
+    studio: Studio, project_id: int, batch: Sequence[Sample], notes: Notes
+) -> list[tuple[Sample, str]]:
+    """Store the images without making tasks of them, and return their URLs."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maskloop-")))
+        sent, files = [], {}
+        for sample in batch:
+            path = folder / portable_name(sample.name)
+            try:
+                place_image(sample.path, path)
+            except UnreadableImageError as error:
+                notes.left_out("unreadable image", error)
+                continue
+            sent.append(sample)
+            files[f"image{len(sent)}"] = (path.name, stack.enter_context(path.open("rb")))
+        if not sent:
+            return []
+        route = f"/api/projects/{project_id}"
+        ids = studio.request("POST", f"{route}/import?commit_to_project=false", files=files)[
+            "file_upload_ids"
+        ]
+    stored = studio.request("GET", f"{route}/file-uploads", params={"ids": str(ids)})
+    paths = {upload["id"]: upload["file"] for upload in stored}
+    return [(sample, f"/data/{quote(paths[id])}") for sample, id in zip(sent, ids, strict=True)]

@@ -1,1 +1,0 @@
-"""Labels between Label Studio and dataset folders: export, import and convert."""

@@ -18,8 +18,9 @@ from maskloop_core.files import write_atomically
 from maskloop_core.formats import write_coco_file
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Window
+from maskloop_core.metrics.confusion import pixel_confusion, pixel_scores
 from maskloop_core.metrics.matching import match
-from maskloop_core.metrics.precision import mean_ap, pixel_confusion, pixel_scores
+from maskloop_core.metrics.precision import mean_ap
 from maskloop_models.sam2 import load_sam2
 
 WorkOption = Annotated[

@@ -4,6 +4,7 @@ import pytest
 
 import maskloop_models  # noqa: F401  (switches telemetry off before any test imports a runtime)
 from maskloop.demo import make_demo
+from tests.released import check_out_release
 
 # A developer's own Label Studio and settings must not leak into the tests.
 for name in list(os.environ):
@@ -15,6 +16,12 @@ for name in list(os.environ):
 def demo(tmp_path_factory):
     """Twelve synthetic images with their true masks."""
     return make_demo(tmp_path_factory.mktemp("demo") / "belt photos 传送带", count=12)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The environment variables with which a command runs the last release."""
+    return check_out_release(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Mask
 
 
@@ -32,6 +34,11 @@ class Instance:
     box_only: bool = False  # the source gave a box without an outline; `mask` is that box, filled
 
 
+def is_reviewed(instances: Iterable[Instance]) -> bool:
+    """A person has drawn or approved each of them."""
+    return all(instance.provenance is not Provenance.MODEL for instance in instances)
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One image and its objects. In a labelled dataset, no instances means a background example."""
@@ -43,6 +50,17 @@ class Sample:
     partial: bool = False  # some objects are unlabelled, so the image says nothing about background
     split: Split | None = None
     group: str | None = None  # samples of one group stay in one split
+    bands: Bands = ()  # those that the user chose, if the image is a raster
+    labelled_area: Mask | None = None  # of a partial image: the part in which every object is labelled
+
+    @property
+    def reviewed(self) -> bool:
+        return is_reviewed(self.instances)
+
+    @property
+    def can_judge(self) -> bool:
+        """Only an image that a person has labelled completely can tell how good a model is."""
+        return self.reviewed and not self.partial
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskloop_core.dataset import Dataset, Provenance, Sample, Split
+from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.geometry.components import connected_groups
 from maskloop_core.images.duplicates import likely_pairs, read_thumbnails
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
@@ -31,7 +32,7 @@ def parse_ratios(text: str) -> Ratios:
 
 
 def has_model_labels(sample: Sample) -> bool:
-    return any(instance.provenance is Provenance.MODEL for instance in sample.instances)
+    return not sample.reviewed
 
 
 def assign_splits(
@@ -45,7 +46,8 @@ def assign_splits(
     """Give every sample a split. Those that have one keep it, and draw their groups and duplicates along.
 
     A source with training images but none for validation gives some up. Unreviewed and partly labelled
-    images can judge nothing, so they train, or are left out if they belong with held-out images.
+    images can judge nothing, so they train, or are left out if they belong with held-out images. The last
+    example of a class trains too, or else no model could find it.
     """
     with collected_or_logged(notes) as notes:
         shares = dict(zip(Split, np.divide(ratios, sum(ratios)).tolist(), strict=True))
@@ -62,15 +64,11 @@ def assign_splits(
         kept = []
         for sample in samples:
             if split := splits.get(sample.name):
-                if split is Split.TRAIN or _can_judge(sample):
+                if split is Split.TRAIN or sample.can_judge:
                     kept.append(replace(sample, split=split))
                 else:
                     notes.left_out("unreviewed or partial labels among held-out images", sample.name)
         return replace(dataset, samples=tuple(kept))
-
-
-def _can_judge(sample: Sample) -> bool:
-    return not sample.partial and not has_model_labels(sample)
 
 
 def _draw(seed: int, name: str) -> bytes:
@@ -83,7 +81,7 @@ def _find_units(
 ) -> list[Unit]:
     readable, thumbnails = [], []
     samples = sorted(samples, key=lambda sample: sample.name)
-    for done, thumbnail in enumerate(read_thumbnails([sample.path for sample in samples])):
+    for done, thumbnail in enumerate(read_thumbnails(samples)):
         progress("Looking for near-duplicates", done, len(samples))
         if isinstance(thumbnail, UnreadableImageError):
             notes.left_out("unreadable image", thumbnail)
@@ -100,44 +98,37 @@ def _find_units(
 
     # Under a fixed camera every frame resembles every other, and only the closest are duplicates.
     for least in _DUPLICATE_CORRELATIONS:
-        units = _connected(readable, [*grouped, *((a, b) for a, b, alike in pairs if alike >= least)])
+        units = connected_groups(readable, [*grouped, *((a, b) for a, b, alike in pairs if alike >= least)])
         if max(map(len, units), default=0) <= train_share * len(readable):
             return units
     if len(units) == 1 < len(readable):
         # Training needs something to validate on, and here no honest choice exists.
         notes.add("All images are of one group or scene, so held-out scores will flatter", readable[0].name)
-        units = _connected(readable, grouped)
-    return units if len(units) > 1 else _connected(readable, [])
-
-
-def _connected(samples: list[Sample], ties: Iterable[tuple[int, int]]) -> list[Unit]:
-    unit_of = [[index] for index in range(len(samples))]
-    for a, b in ties:
-        if unit_of[a] is not unit_of[b]:
-            smaller, larger = sorted((unit_of[a], unit_of[b]), key=len)
-            larger += smaller
-            for index in smaller:
-                unit_of[index] = larger
-    return [[samples[member] for member in unit] for index, unit in enumerate(unit_of) if unit[0] == index]
+        units = connected_groups(readable, grouped)
+    return units if len(units) > 1 else connected_groups(readable, [])
 
 
 def _fill(units: list[Unit], shares: dict[Split, float]) -> dict[str, Split]:
     splits: dict[str, Split] = {}
     counts: Counter[Split] = Counter()
+    examples = _examples(sample for unit in units for sample in unit)  # that are not held out
 
     def place(unit: Unit, split: Split) -> None:
         for sample in unit:
             splits[sample.name] = sample.split or split
-            counts[splits[sample.name]] += _can_judge(sample)
+            counts[splits[sample.name]] += sample.can_judge
+        examples.subtract(_examples(sample for sample in unit if splits[sample.name] is not Split.TRAIN))
 
     free = []
     for unit in units:
         given = {sample.split for sample in unit}
         if inherited := next((split for split in Split if split in given), None):
             place(unit, inherited)
-        elif any(sample.instances and _can_judge(sample) for sample in unit):
+        elif _holds_last_example(unit, examples):
+            place(unit, Split.TRAIN)
+        elif any(sample.instances and sample.can_judge for sample in unit):
             free.append(unit)
-        elif any(map(_can_judge, unit)):
+        elif any(sample.can_judge for sample in unit):
             free.insert(0, unit)
         else:
             place(unit, Split.TRAIN)
@@ -145,22 +136,34 @@ def _fill(units: list[Unit], shares: dict[Split, float]) -> dict[str, Split]:
     # Large units go first, while there is room for them. Among equals backgrounds do, which leaves images
     # with objects for the splits that are still empty at the end.
     free.sort(key=len, reverse=True)
-    total = sum(_can_judge(sample) for unit in units for sample in unit)
+    total = sum(sample.can_judge for unit in units for sample in unit)
     for index, unit in enumerate(free):
         wanted = [split for split in Split if shares[split]]
         empty = [split for split in wanted if not counts[split]]
         candidates = empty[:1] if len(free) - index <= len(empty) else wanted
+        if _holds_last_example(unit, examples):
+            candidates = [Split.TRAIN]
         place(unit, max(candidates, key=lambda split: shares[split] * total - counts[split]))
     return splits
 
 
+def _examples(samples: Iterable[Sample]) -> Counter[str]:
+    return Counter(instance.label for sample in samples for instance in sample.instances)
+
+
+def _holds_last_example(unit: Unit, examples: Counter[str]) -> bool:
+    return any(count >= examples[label] for label, count in _examples(unit).items())
+
+
 def _carve_validation(units: list[Unit], splits: dict[str, Split], share: float, notes: Notes) -> None:
     training = [unit for unit in units if all(splits[sample.name] is Split.TRAIN for sample in unit)]
-    wanted = max(1, round(share * sum(_can_judge(sample) for unit in training for sample in unit)))
-    candidates = [unit for unit in training if any(s.instances and _can_judge(s) for s in unit)]
-    taken = 0
+    wanted = max(1, round(share * sum(sample.can_judge for unit in training for sample in unit)))
+    candidates = [unit for unit in training if any(s.instances and s.can_judge for s in unit)]
+    taken, examples = 0, _examples(sample for unit in training for sample in unit)
     for unit in sorted(candidates, key=lambda unit: max(len(unit), wanted))[:-1]:
-        if abs(taken + len(unit) - wanted) < abs(taken - wanted) or not taken:
+        is_closer = abs(taken + len(unit) - wanted) < abs(taken - wanted) or not taken
+        if is_closer and not _holds_last_example(unit, examples):
+            examples.subtract(_examples(unit))
             taken += len(unit)
             for sample in unit:
                 splits[sample.name] = Split.VAL

@@ -7,13 +7,8 @@ from pycocotools.cocoeval import COCOeval
 
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Mask, Window
-from maskloop_core.metrics.precision import (
-    instance_confusion,
-    mean_ap,
-    pixel_confusion,
-    pixel_scores,
-    rank_predictions,
-)
+from maskloop_core.metrics.confusion import instance_confusion, pixel_confusion, pixel_scores
+from maskloop_core.metrics.precision import mean_ap, rank_predictions
 
 SIZE_HW = (64, 80)
 CLASSES = ("a", "b", "c")

@@ -5,6 +5,7 @@ from PIL import Image
 
 from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.geo.bands import parse_bands
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.geo.viewable import viewable_images, viewable_samples
 from maskloop_core.geometry.mask import Window
@@ -37,23 +38,23 @@ def test_eight_bits_are_shown_as_they_are_and_alpha_hides(tmp_path):
     assert rgb[:2, 0].tolist() == [[0, 0, 0], [0, 90, 30]]
 
 
-def test_bands_are_found_by_name_or_chosen(tmp_path, monkeypatch):
+def test_bands_are_found_by_name_or_chosen(tmp_path):
     path = write_raster(tmp_path / "a.tif", np.full((4, 4, 5), (1, 2, 3, 4, 5), np.uint8), **UTM)
     with rasterio.open(path, "r+") as file:
         file.descriptions = ("Blue", "Green", "Red", "Red edge", "NIR")
     digests = set()
     for bands, shown in [("", [3, 2, 1]), ("5, 3, 2", [5, 3, 2]), ("4", [4, 4, 4])]:
-        monkeypatch.setenv("MASKLOOP_BANDS", bands)
-        assert read_rgb(path)[0, 0].tolist() == shown
-        digests.add(content_digest(path))
+        assert read_rgb(path, bands=parse_bands(bands))[0, 0].tolist() == shown
+        digests.add(content_digest(path, parse_bands(bands)))
     assert len(digests) == 3
 
 
 @pytest.mark.parametrize(("bands", "cause"), [("6", "no band 6"), ("0,1,2", "no choice"), ("1,2", "three")])
-def test_a_wrong_choice_of_bands_is_explained(tmp_path, monkeypatch, bands, cause):
-    monkeypatch.setenv("MASKLOOP_BANDS", bands)
+def test_a_wrong_choice_of_bands_is_explained(tmp_path, bands, cause):
     with pytest.raises(MaskloopError, match=cause):
-        read_rgb(write_raster(tmp_path / "a.tif", np.ones((4, 4, 5), np.uint8), **UTM))
+        read_rgb(
+            write_raster(tmp_path / "a.tif", np.ones((4, 4, 5), np.uint8), **UTM), bands=parse_bands(bands)
+        )
 
 
 def test_a_huge_raster_is_read_by_window_and_never_whole(tmp_path):

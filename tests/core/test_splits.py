@@ -80,6 +80,18 @@ def test_a_source_without_val_gives_some_of_train_and_none_of_test(samples):
     assert counts(splits) == (18, 2, 10)
 
 
+@pytest.mark.parametrize("given", [None, Split.TRAIN])
+def test_the_last_example_of_a_class_trains(samples, given):
+    rare = (LEAF, replace(LEAF, label="rare"))
+    for seed in range(12):
+        pool = [replace(s, split=given, instances=rare[: 1 + (n < 2)]) for n, s in enumerate(samples[:6])]
+        pool[5] = replace(pool[5], instances=(replace(LEAF, label="unique"),))
+        splits = splits_of(pool, ratios=(1, 1, 0), seed=seed)
+        assert splits["05.jpg"] is Split.TRAIN
+        assert Split.TRAIN in (splits["00.jpg"], splits["01.jpg"])
+        assert Split.VAL in splits.values()
+
+
 @pytest.mark.parametrize("text", ["", "8:2", "0:1:1", "8:-1:1", "nan:1:1"])
 def test_bad_ratios_are_refused(text):
     with pytest.raises(MaskloopError, match="8:1:1"):

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -9,7 +8,6 @@ from PIL import Image
 from rasterio.transform import Affine
 
 from maskloop_core.dataset import Dataset, Instance, Sample
-from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling import Tiling, cut_instances, grid, merge_tiles, predict_tiled
 from maskloop_core.tiling.merge import join_across_seams
@@ -162,7 +160,10 @@ def test_tiles_cover_the_same_ground_in_a_flight_at_another_height(tmp_path):
     assert tiling.windows((400, 400), high) == grid((400, 400), (200, 200))
 
 
-def test_a_model_is_not_shown_other_bands_than_it_learned_from(tmp_path):
-    path = write_raster(tmp_path / "a.tif", np.ones((50, 50, 5), np.uint16), **UTM)
-    with pytest.raises(MaskloopError, match="add --bands 5,3,2"):
-        replace(Tiling((50, 50), 70), bands=(5, 3, 2)).windows((50, 50), path)
+def test_a_model_is_shown_the_bands_that_it_learned_from_unless_others_are_chosen(tmp_path):
+    five = write_raster(tmp_path / "five.tif", np.ones((50, 50, 5), np.uint16), **UTM)
+    three = write_raster(tmp_path / "three.tif", np.ones((50, 50, 3), np.uint8), **UTM)
+    tiling = Tiling((50, 50), 70, bands=(5, 3, 2))
+    assert tiling.bands_for(five) == (5, 3, 2)
+    assert tiling.bands_for(five, (4,)) == (4,)
+    assert tiling.bands_for(three) == ()

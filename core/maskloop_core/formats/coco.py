@@ -36,7 +36,7 @@ def read(source: Source, files: Sequence[Path]) -> Dataset:
 def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> Dataset:
     for done, sample in enumerate(dataset.samples):
         progress("Writing images", done, len(dataset.samples))
-        place_image(sample.path, folder / "images" / sample.name)
+        place_image(sample.path, folder / "images" / sample.name, sample.bands)
     for split in Split:
         if samples := tuple(sample for sample in dataset.samples if sample.split is split):
             part = Dataset(dataset.classes, samples)

@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from PIL import ExifTags, Image
 
+from maskloop_core.geo.bands import Bands
 from maskloop_core.images import is_tiff, open_photo, read_rgb
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
@@ -16,16 +17,16 @@ def portable_name(name: str) -> str:
     return path.stem + (path.suffix.lower() if path.suffix.lower() in _JPEG_SUFFIXES else ".png")
 
 
-def place_image(source: Path, target: Path) -> None:
+def place_image(source: Path, target: Path, bands: Bands = ()) -> None:
     """Copy an image that is already upright, plain and of the target's type; encode any other anew."""
     target.parent.mkdir(parents=True, exist_ok=True)
     as_jpeg = target.suffix in _JPEG_SUFFIXES
     if not is_tiff(source) and _is_plain(source, ("JPEG", "MPO") if as_jpeg else ("PNG",)):
         shutil.copyfile(source, target)
     elif as_jpeg:
-        Image.fromarray(read_rgb(source)).save(target, quality=95, subsampling=0)
+        Image.fromarray(read_rgb(source, bands=bands)).save(target, quality=95, subsampling=0)
     else:
-        Image.fromarray(read_rgb(source)).save(target, compress_level=1)
+        Image.fromarray(read_rgb(source, bands=bands)).save(target, compress_level=1)
 
 
 def _is_plain(path: Path, formats: tuple[str, ...]) -> bool:

@@ -11,10 +11,10 @@ from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import coco, labelme, manifest, studio_json, voc, yolo
 from maskloop_core.formats.source import MALFORMED, MISSING_IMAGE, Source, describe, load_json
+from maskloop_core.geo.bands import Bands
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
-from maskloop_core.splits import has_model_labels
 
 JsonReader = Callable[[Source, Sequence[Path]], Dataset]
 
@@ -32,6 +32,7 @@ def read_dataset(
     *,
     images: Path | None = None,
     with_predictions: bool = False,
+    bands: Bands = (),
     notes: Notes | None = None,
     progress: Progress = silent,
 ) -> Dataset:
@@ -55,20 +56,21 @@ def read_dataset(
             raise MaskloopError(
                 " ".join([f"{path} has no labelled image to read.", *notes.sentences(), *hint])
             )
-        return dataset
+        return replace(dataset, samples=tuple(replace(sample, bands=bands) for sample in dataset.samples))
 
 
 def read_datasets(
-    paths: Iterable[Path], *, notes: Notes | None = None, progress: Progress = silent
+    paths: Iterable[Path], *, bands: Bands = (), notes: Notes | None = None, progress: Progress = silent
 ) -> Dataset:
-    return merge_datasets([read_dataset(path, notes=notes, progress=progress) for path in paths], notes=notes)
+    datasets = [read_dataset(path, bands=bands, notes=notes, progress=progress) for path in paths]
+    return merge_datasets(datasets, notes=notes)
 
 
 def merge_datasets(datasets: Sequence[Dataset], *, notes: Notes | None = None) -> Dataset:
     """Join classes by name. An image that several label keeps its best labels, and the first of equals."""
 
     def doubt(sample: Sample) -> tuple[bool, bool]:
-        return has_model_labels(sample), sample.partial
+        return not sample.reviewed, sample.partial
 
     by_image: dict[Path, Sample] = {}
     with collected_or_logged(notes) as notes:

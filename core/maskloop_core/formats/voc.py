@@ -182,7 +182,7 @@ def _write_sample(sample: Sample, classes: tuple[str, ...], root: Path, notes: N
         objects = instance_map(visible, frame)
 
     written = replace(sample, name=f"{stem}.jpg", instances=tuple(visible))
-    place_image(sample.path, root / "JPEGImages" / written.name)
+    place_image(sample.path, root / "JPEGImages" / written.name, sample.bands)
     write_values(label_map(visible, classes, frame), root / "SegmentationClass" / f"{stem}.png")
     write_values(objects, root / "SegmentationObject" / f"{stem}.png")
     _boxes_document(written).write(root / "Annotations" / f"{stem}.xml", encoding="utf-8")

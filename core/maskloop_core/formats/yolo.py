@@ -105,7 +105,7 @@ def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> D
         (folder / "labels" / split).mkdir(parents=True)
     for done, sample in enumerate(dataset.samples):
         progress("Writing images and labels", done, len(dataset.samples))
-        place_image(sample.path, folder / f"images/{sample.split}" / sample.name)
+        place_image(sample.path, folder / f"images/{sample.split}" / sample.name, sample.bands)
         rows = (
             _row(class_ids[instance.label], instance.mask, sample.size_hw) for instance in sample.instances
         )

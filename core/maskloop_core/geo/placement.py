@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.geo.bands import Bands, chosen_bands
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, open_photo
 
@@ -37,14 +37,14 @@ class Placement(BaseModel, frozen=True):
         return _COMMENT_PREFIX + self.model_dump_json().encode()
 
 
-def read_placement(path: Path) -> Placement | None:
+def read_placement(path: Path, bands: Bands = ()) -> Placement | None:
     """Return the placement of a raster or of a tile of one, and None for a photograph."""
-    if raster := as_raster(path):
+    if raster := as_raster(path, bands):
         on_earth = raster.crs and (raster.crs.is_projected or raster.crs.is_geographic)
         source = Source(
             name=path.name,
             key=str(raster.path),
-            bands=chosen_bands(),
+            bands=bands,
             crs_wkt=raster.crs.to_wkt() if on_earth and not raster.transform.is_identity else None,
             transform=tuple(raster.transform)[:6],
         )

@@ -17,7 +17,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.geo.bands import Bands, chosen_bands
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 
 MAX_RASTER_PIXELS = 50_000_000_000
@@ -27,13 +27,13 @@ _STRETCH_PERCENTILES = (0.1, 99.9)
 _GDAL_CACHE_BYTES = 256 << 20  # its default is a twentieth of the machine's memory
 
 
-def open_raster(path: Path) -> Raster:
+def open_raster(path: Path, bands: Bands = ()) -> Raster:
     """Return the one reader of this version of the file, which remembers its stretch."""
     try:
         status = path.stat()
     except OSError as error:
         raise UnreadableImageError(f"{path.name} cannot be read ({error.strerror}).") from error
-    return _remembered(path.absolute(), chosen_bands(), status.st_size, status.st_mtime_ns)
+    return _remembered(path.absolute(), bands, status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=8)

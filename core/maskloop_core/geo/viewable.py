@@ -13,6 +13,7 @@ from PIL import Image
 from maskloop_core.dataset import Sample
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.files import staged
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, content_digest, is_tiff, read_rgb, read_size_hw
@@ -22,11 +23,11 @@ TILE_PX = 1024  # what SAM2 sees without scaling down, and few enough plants for
 _LARGEST_PHOTO_PX = 8192
 
 
-def viewable_images(path: Path, folder: Path, progress: Progress = silent) -> list[Path]:
+def viewable_images(path: Path, folder: Path, progress: Progress = silent, bands: Bands = ()) -> list[Path]:
     """Return the image itself if a browser can show it, or else the JPEGs made of it in `folder`."""
     if not is_tiff(path):
         return [path]
-    sample = Sample(path.name, path, read_size_hw(path))
+    sample = Sample(path.name, path, read_size_hw(path), bands=bands)
     return [tile.path for tile in viewable_samples(sample, folder, progress)]
 
 
@@ -37,15 +38,15 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
     """
     if not is_tiff(sample.path):
         return [sample]
-    digest = content_digest(sample.path)
-    placement = read_placement(sample.path)
+    digest = content_digest(sample.path, sample.bands)
+    placement = read_placement(sample.path, sample.bands)
     stem = PurePosixPath(sample.name).with_suffix("")
     if placement is None or (placement.source.crs_wkt is None and max(sample.size_hw) <= _LARGEST_PHOTO_PX):
         target = folder / digest / f"{stem.name}_tif.jpg"
-        _write_jpeg(sample.path, None, target)
+        _write_jpeg(sample, None, target)
         return [replace(sample, name=f"{stem}_tif.jpg", path=target)]
 
-    raster = as_raster(sample.path)
+    raster = as_raster(sample.path, sample.bands)
     source = placement.source.model_copy(update={"key": digest})
     boxes = shapely.STRtree([shapely.box(*instance.mask.box_xyxy) for instance in sample.instances])
     windows = _partition(sample.size_hw)
@@ -61,7 +62,7 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
         if instances or (raster and raster.has_data(window)):
             name = f"{stem}_y{window.y0:06}_x{window.x0:06}.jpg"
             target = folder / digest / PurePosixPath(name).name
-            _write_jpeg(sample.path, Placement(source=source, window=window), target)
+            _write_jpeg(sample, Placement(source=source, window=window), target)
             tiles.append(replace(sample, name=name, path=target, size_hw=window.size_hw, instances=instances))
     if not tiles:
         raise UnreadableImageError(f"{sample.path.name} holds nothing but no-data; export it again.")
@@ -76,9 +77,11 @@ def _partition(size_hw: tuple[int, int]) -> list[Window]:
     return [Window(x0, y0, x1, y1) for y0, y1 in spans(size_hw[0]) for x0, x1 in spans(size_hw[1])]
 
 
-def _write_jpeg(path: Path, placement: Placement | None, target: Path) -> None:
+def _write_jpeg(sample: Sample, placement: Placement | None, target: Path) -> None:
     if target.exists():
         return
-    image = Image.fromarray(read_rgb(path, placement.window if placement else None))
+    image = Image.fromarray(
+        read_rgb(sample.path, placement.window if placement else None, bands=sample.bands)
+    )
     with staged(target) as aside:
         image.save(aside, quality=95, subsampling=0, comment=placement.to_comment() if placement else None)

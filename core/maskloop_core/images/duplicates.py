@@ -1,15 +1,19 @@
 """Finding frames so alike that one in training would give away the other in a test."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
+from maskloop_core.dataset import Sample
 from maskloop_core.errors import UnreadableImageError
-from maskloop_core.images import read_rgb
+from maskloop_core.geo.bands import Bands
+from maskloop_core.images.reading import file_version, read_rgb
 
 Thumbnail = NDArray[np.uint8]
 
@@ -18,23 +22,26 @@ _MAX_SHIFT_PX = 6  # of the thumbnail, so about a tenth of the frame
 _COARSE_SIDE_PX = 12
 _CANDIDATES = 4  # for each image
 _ROWS_AT_ONCE = 256
+_REMEMBERED = 20_000  # thumbnails of 4 kB
 _READERS = 2  # each may hold a whole decoded frame
 
 
-def read_thumbnail(path: Path) -> Thumbnail:
-    grey = cv2.cvtColor(read_rgb(path, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY)
+# Each round of the loop splits the same images again.
+@cached(LRUCache(_REMEMBERED), key=lambda path, bands=(): (file_version(path), bands), lock=threading.Lock())
+def read_thumbnail(path: Path, bands: Bands = ()) -> Thumbnail:
+    grey = cv2.cvtColor(read_rgb(path, bands=bands, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY)
     return _shrunk(grey, _SIDE_PX)
 
 
-def read_thumbnails(paths: Sequence[Path]) -> Iterator[Thumbnail | UnreadableImageError]:
-    def attempt(path: Path) -> Thumbnail | UnreadableImageError:
+def read_thumbnails(samples: Sequence[Sample]) -> Iterator[Thumbnail | UnreadableImageError]:
+    def attempt(sample: Sample) -> Thumbnail | UnreadableImageError:
         try:
-            return read_thumbnail(path)
+            return read_thumbnail(sample.path, sample.bands)
         except UnreadableImageError as error:
             return error
 
     with ThreadPoolExecutor(_READERS) as readers:
-        yield from readers.map(attempt, paths)
+        yield from readers.map(attempt, samples)
 
 
 def likely_pairs(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int, float]]:

@@ -7,7 +7,6 @@ import math
 import struct
 import threading
 import warnings
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -15,11 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.geo.bands import chosen_bands
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 
 if TYPE_CHECKING:
@@ -42,10 +42,7 @@ _TO_UPRIGHT = {
 _QUARTER_TURNS = range(5, 9)  # the EXIF orientations that swap width and height
 
 Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
-_Version = tuple[Path, int, int, int]
-
-_decoded: OrderedDict[_Version, Pixels] = OrderedDict()
-_decoded_lock = threading.Lock()
+FileVersion = tuple[Path, int, int, int]
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -70,26 +67,34 @@ def read_size_hw(path: Path) -> tuple[int, int]:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def read_rgb(path: Path, window: Window | None = None, *, at_least_px: int | None = None) -> Pixels:
+def read_rgb(
+    path: Path, window: Window | None = None, *, bands: Bands = (), at_least_px: int | None = None
+) -> Pixels:
     """Return the upright image, or a window that lies within it. Treat the array as read-only.
 
     With `at_least_px`, a whole JPEG or raster may come back smaller, which is faster, but no side falls
     below that.
     """
-    if raster := as_raster(path):
+    if raster := as_raster(path, bands):
         return _read_raster(raster, window, at_least_px)
     if window is None or window == Window.whole(read_size_hw(path)):
         return _decode(path, None if window else at_least_px)
-    return _decoded_once(path)[window.slices].copy()
+    return _decoded_once(file_version(path))[window.slices].copy()
 
 
-def content_digest(path: Path) -> str:
+def content_digest(path: Path, bands: Bands = ()) -> str:
     """Return a key that changes whenever the pixels that `read_rgb` gives would."""
-    digest = _hash_file(_version(path))
-    bands = chosen_bands()
+    digest = _hash_file(file_version(path))
     if bands and is_tiff(path):
         digest = hashlib.sha256(f"{digest} {bands}".encode()).hexdigest()
     return digest[:32]
+
+
+def file_version(path: Path) -> FileVersion:
+    """Return a cheap key under which to remember something about a file until it changes."""
+    with _explained(path):
+        status = path.stat()
+    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def is_tiff(path: Path) -> bool:
@@ -97,13 +102,13 @@ def is_tiff(path: Path) -> bool:
         return file.read(4) in _TIFF_SIGNATURES
 
 
-def as_raster(path: Path) -> Raster | None:
+def as_raster(path: Path, bands: Bands = ()) -> Raster | None:
     """Return a reader by window if the file is a TIFF and more than an ordinary photograph."""
     if not is_tiff(path):
         return None
     from maskloop_core.geo.raster import open_raster  # GDAL takes a while to load
 
-    raster = open_raster(path)
+    raster = open_raster(path, bands)
     return None if raster.is_photo and math.prod(raster.size_hw) <= MAX_IMAGE_PIXELS else raster
 
 
@@ -130,16 +135,10 @@ def _read_raster(raster: Raster, window: Window | None, at_least_px: int | None)
     return raster.read(window) if step == 1 else raster.read_reduced(step)
 
 
-def _decoded_once(path: Path) -> Pixels:
+@cached(LRUCache(_DECODED_BYTES, getsizeof=lambda frame: frame.nbytes), condition=threading.Condition())
+def _decoded_once(version: FileVersion) -> Pixels:
     """Keep the frames that were last cut up, since a JPEG can only be decoded whole."""
-    version = _version(path)
-    with _decoded_lock:
-        if version not in _decoded:
-            _decoded[version] = _decode(path)
-        _decoded.move_to_end(version)
-        while sum(frame.nbytes for frame in _decoded.values()) > _DECODED_BYTES:
-            _decoded.popitem(last=False)
-        return _decoded[version]
+    return _decode(version[0])
 
 
 def _decode(path: Path, at_least_px: int | None = None) -> Pixels:
@@ -172,14 +171,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _version(path: Path) -> _Version:
-    with _explained(path):
-        status = path.stat()
-    return path, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @lru_cache(maxsize=100_000)
-def _hash_file(version: _Version) -> str:
+def _hash_file(version: FileVersion) -> str:
     path = version[0]
     with _explained(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.errors import UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Placement, ground_resolution_m, read_placement
 from maskloop_core.geometry.mask import Window
@@ -68,7 +68,7 @@ class Tiling:
             return tiling
         return replace(tiling, grain=_grain(whole, tile_hw), close_ups=_are_close_ups(whole))
 
-    def windows(self, size_hw: tuple[int, int], image: Path | Pixels) -> list[Window]:
+    def windows(self, size_hw: tuple[int, int], image: Path | Pixels, bands: Bands = ()) -> list[Window]:
         """Return the views to take of an image: one window over all of it, or its tiles that hold data.
 
         A photograph is decoded only if it is larger than the images that the model learned from.
@@ -82,15 +82,22 @@ class Tiling:
             and (placement := _placement(image))
             and (placement.source.crs_wkt or math.prod(size_hw) > MAX_IMAGE_PIXELS)
         ):
-            return self._raster_windows(self.tile_hw, image, placement)
+            return self._raster_windows(self.tile_hw, image, bands, placement)
         if max(size_hw) <= self.whole_up_to_px:
             return whole
         tiles = grid(size_hw, self.tile_hw)
         if not self.grain:
             return tiles
-        rgb = read_rgb(image) if isinstance(image, Path) else image
+        rgb = read_rgb(image, bands=bands) if isinstance(image, Path) else image
         needed = _LIKENESS_AGAINST_CLOSE_UPS if self.close_ups else 1
         return tiles if likeness_of_tiles(rgb, self.tile_hw, self.grain) > needed else whole
+
+    def bands_for(self, image: Path | Pixels, chosen: Bands = ()) -> Bands:
+        """Return the user's choice, or else the bands that the model learned from if the image has them."""
+        if chosen or not (self.bands and isinstance(image, Path)):
+            return chosen
+        raster = as_raster(image)
+        return self.bands if raster and raster.count >= max(self.bands) else ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -101,7 +108,7 @@ class Tiling:
 
     def _on_the_ground(self, samples: Sequence[Sample]) -> Tiling:
         """Note the resolution and the bands, if the samples are rasters or tiles of rasters."""
-        placed = {sample.path: place for sample in _some(samples) if (place := _placement(sample.path))}
+        placed = {s.path: place for s in _some(samples) if (place := _placement(s.path, s.bands))}
         resolutions = [resolution for path in placed if (resolution := ground_resolution_m(path))]
         return replace(
             self,
@@ -109,11 +116,10 @@ class Tiling:
             bands=max((placement.source.bands for placement in placed.values()), default=()),
         )
 
-    def _raster_windows(self, tile_hw: tuple[int, int], path: Path, placement: Placement) -> list[Window]:
-        raster = as_raster(path)
-        if raster and self.bands and not placement.source.bands and raster.count >= max(self.bands):
-            bands = ",".join(map(str, self.bands))
-            raise MaskloopError(f"The model learned from bands {bands}; add --bands {bands} for {path.name}.")
+    def _raster_windows(
+        self, tile_hw: tuple[int, int], path: Path, bands: Bands, placement: Placement
+    ) -> list[Window]:
+        raster = as_raster(path, bands)
         zoom = 1.0
         if self.ground_resolution_m and (resolution := ground_resolution_m(path)):
             # In half octaves, so that flights at about the same height share a grid.
@@ -158,13 +164,15 @@ def _grain(samples: Sequence[Sample], tile_hw: tuple[int, int]) -> tuple[float, 
     grains = []
     for sample in _some(samples):
         with suppress(UnreadableImageError):  # whoever trains on the image reports it
-            grains.append(measure_grain(read_rgb(sample.path, at_least_px=2 * GRAIN_PX), tile_hw))
+            grains.append(
+                measure_grain(read_rgb(sample.path, bands=sample.bands, at_least_px=2 * GRAIN_PX), tile_hw)
+            )
     return tuple(np.mean(grains, axis=0).round(3).tolist()) if grains else ()
 
 
-def _placement(path: Path) -> Placement | None:
+def _placement(path: Path, bands: Bands = ()) -> Placement | None:
     with suppress(UnreadableImageError):  # whoever reads the pixels reports it
-        return read_placement(path)
+        return read_placement(path, bands)
     return None
 
 

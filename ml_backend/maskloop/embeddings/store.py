@@ -78,7 +78,7 @@ class EmbeddingStore:
 
     def mark_labelled(self, views: Iterable[Tile]) -> None:
         """Evict these images last, in all their views and for every encoder."""
-        for path in {view.path for view in views}:
+        for path in {view.image for view in views}:
             try:
                 self._files.mark_labelled(content_digest(path))
             except (UnreadableImageError, OSError) as error:
@@ -142,4 +142,4 @@ def _bytes(features: Mapping[str, np.ndarray]) -> int:
 def _entry(encoder: ImageEncoder, view: Tile) -> Entry:
     geometry = [int(n) for n in (*(view.window or ()), view.flip_x, view.flip_y, view.transpose)]
     variant = hashlib.sha256(f"{encoder.key} {geometry}".encode()).hexdigest()[:16]
-    return Entry(content_digest(view.path), variant)
+    return Entry(view.image_digest, variant)

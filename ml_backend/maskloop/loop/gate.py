@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskloop_core.metrics.matching import match
-from maskloop_core.metrics.precision import Comparison
+from maskloop_core.metrics.matching import Comparison, match
 
 DEFAULT_THRESHOLD = 0.4
 SHOW_NOTHING = 1.0  # scores stay below it

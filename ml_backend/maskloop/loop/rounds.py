@@ -16,7 +16,7 @@ from maskloop.loop.outlining import outline
 from maskloop.loop.scenes import COARSE, Encoders
 from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError
-from maskloop_core.metrics.precision import Comparison
+from maskloop_core.metrics.matching import Comparison
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
 from maskloop_models.detectors.catalog import DEFAULT, build_detector

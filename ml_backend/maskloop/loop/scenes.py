@@ -45,7 +45,7 @@ class Encoders:
         views = [scene.view for scene in scenes]
         failed = self.store.prepare(self.sam.encoder, views, progress, levels)
         failed |= self.prepare_dinov2([view for view in views if view not in failed], progress)
-        return {view.path: error for view, error in failed.items()}
+        return {view.image: error for view, error in failed.items()}
 
     def prepare_dinov2(self, views: Sequence[Tile], progress: Progress) -> dict[Tile, UnreadableImageError]:
         return self.store.prepare(
@@ -60,7 +60,7 @@ class CachedScene:
     size_hw: tuple[int, int]
 
     def pixels(self) -> Pixels:
-        return self.view.read()
+        return self.view.read(1024)
 
     def features(self) -> Features:
         encoders = self.encoders

@@ -16,7 +16,7 @@ from maskloop_core.dataset import Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Example, load_sam2
-from maskloop_models.sam2.clicker import judge
+from maskloop_models.sam2.clicker import evaluate_decoder
 from maskloop_models.sam2.tuning import tune_decoder
 
 
@@ -35,22 +35,24 @@ def main(
         return Example(store.get(sam.encoder, Tile(sample.path)), sample.size_hw, masks)
 
     study = [example(sample) for sample in read_dataset(train).samples[:labelled]]
-    exam = [example(sample) for sample in read_dataset(test).samples]
+    val = [example(sample) for sample in read_dataset(test).samples]
     with tempfile.TemporaryDirectory() as scratch:
         started_s = time.process_time()
         tune_decoder(sam, study, Path(scratch) / "tuned", seed=seed)
         print(f"Tuned in {time.process_time() - started_s:.0f} CPU s.")
-        print(f"{sum(len(each.masks) for each in exam)} objects\n")
+        print(f"{sum(len(each.masks) for each in val)} objects\n")
         decoders = {
             "Stock SAM2": replace(sam.decoder, batch_size=1, refine=False),  # every cell, one pass
             "maskloop, untuned": sam.decoder,
             "maskloop, tuned": sam.load_decoder(Path(scratch) / "tuned"),
         }
-        verdicts = {name: judge(decoder, exam, max_objects=10**6) for name, decoder in decoders.items()}
+        results = {
+            name: evaluate_decoder(decoder, val, max_objects=10**6) for name, decoder in decoders.items()
+        }
     print("| Decoder | Clicks | Saved | IoU from a box |\n|---|---|---|---|")
-    for name, verdict in verdicts.items():
-        saved = 1 - verdict.clicks / verdicts["Stock SAM2"].clicks
-        print(f"| {name} | {verdict.clicks:.2f} | {saved:.1%} | {verdict.box_iou:.3f} |")
+    for name, scores in results.items():
+        saved = 1 - scores.clicks / results["Stock SAM2"].clicks
+        print(f"| {name} | {scores.clicks:.2f} | {saved:.1%} | {scores.box_iou:.3f} |")
 
 
 if __name__ == "__main__":

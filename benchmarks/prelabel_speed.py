@@ -40,7 +40,7 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
         if int8:
-            bench.sam.encoder = bench.sam.load_encoder(int8)
+            bench.sam = bench.sam.calibrated(int8)
         loop = bench.loop("prelabel")
         loop.train_round(first(truth, 10))
         labeller = loop.serving()

@@ -21,10 +21,10 @@ from maskloop_core.formats import read_dataset
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import read_rgb
+from maskloop_core.images.tiles import Tile
 from maskloop_models.sam2 import Encoder, Prompt, Sam2, load_sam2
 from maskloop_models.sam2.calibration import calibrate_encoder
 from maskloop_models.sam2.clicker import with_next_click
-from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph
 
 app = typer.Typer(help=__doc__)
 
@@ -32,7 +32,10 @@ app = typer.Typer(help=__doc__)
 @app.command()
 def calibrate(dataset: Path, folder: Path) -> None:
     images = [sample.path for sample in read_dataset(dataset).samples]
-    print(calibrate_encoder(load_sam2(device="cpu"), images, folder), f"{time.process_time():.0f} CPU s")
+    print(
+        calibrate_encoder(load_sam2(device="cpu"), [*map(Tile, images)], folder),
+        f"{time.process_time():.0f} CPU s",
+    )
 
 
 @app.command()
@@ -99,11 +102,11 @@ def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, device: 
 
 def _encoders(sam: Sam2, int8: Path | None) -> dict[str, Encoder]:
     """Float32 is what a CPU without bf16 runs."""
-    if sam.runtime.device != "cpu":
-        return {sam.runtime.precision: sam.encoder}
-    float32 = OpenVinoGraph(sam.runtime.folder / ENCODER_FILE, "f32", sam.runtime.threads)
-    encoders = {"f32": Encoder("f32", float32), sam.runtime.precision: sam.encoder}
-    if int8 and (calibrated := sam.load_encoder(int8)) is not sam.encoder:
+    if sam.device != "cpu":
+        return {sam.networks.precision: sam.encoder}
+    float32 = sam.networks.encoder(precision="f32")
+    encoders = {"f32": Encoder("f32", float32), sam.networks.precision: sam.encoder}
+    if int8 and (calibrated := sam.calibrated(int8).encoder) is not sam.encoder:
         encoders["int8"] = calibrated
     return encoders
 

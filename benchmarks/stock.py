@@ -16,7 +16,7 @@ from maskloop_core.progress import silent
 from maskloop_models.sam2 import DEFAULT_MODEL, Prompt
 from maskloop_models.sam2.pretrained import read_model
 from maskloop_models.sam2.records import INPUT_PX
-from maskloop_models.sam2.weights import find_weights
+from maskloop_models.weights import find_weights
 
 
 class StockSam2:

@@ -16,7 +16,7 @@ from maskloop_models.detectors.catalog import build_detector
 from maskloop_models.detectors.interface import Lesson
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.sam2 import Example, Prompt, load_sam2
-from maskloop_models.sam2.clicker import judge
+from maskloop_models.sam2.clicker import evaluate_decoder
 from maskloop_models.sam2.tuning import tune_decoder
 from maskloop_models.segmenters.catalog import ARCHITECTURES
 from maskloop_training.training import Settings, train
@@ -42,7 +42,7 @@ def test_sam2_takes_the_gpu_and_gives_the_masks_that_float32_does(sam, demo):
     together = sam.decoder.decode(features, sample.size_hw, prompts)
     singly = [sam.decoder.decode(features, sample.size_hw, [prompt])[0] for prompt in prompts]
 
-    assert sam.runtime.device == "cuda"
+    assert sam.device == "cuda"
     for answers in (together, singly):
         assert min(a.mask.iou(b.mask) for a, b in zip(answers, expected, strict=True)) > 0.97
 
@@ -57,7 +57,8 @@ def test_the_decoder_learns_on_the_gpu(sam, demo, tmp_path):
     examples = [Example(sam.encoder.encode(read_rgb(sample.path)), sample.size_hw, upper_halves)]
     tune_decoder(sam, examples, tmp_path / "decoder")
     assert (
-        judge(sam.load_decoder(tmp_path / "decoder"), examples).clicks < judge(sam.decoder, examples).clicks
+        evaluate_decoder(sam.load_decoder(tmp_path / "decoder"), examples).clicks
+        < evaluate_decoder(sam.decoder, examples).clicks
     )
 
 

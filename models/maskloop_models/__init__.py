@@ -5,15 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskloop_models.privacy import opt_out_of_telemetry
 from maskloop_models.segmenters.catalog import build
 
 if TYPE_CHECKING:
     from maskloop_models.segmenters.predictor import Predictor
 
 __all__ = ["build", "load"]
-
-opt_out_of_telemetry()
 
 
 def load(run: str | Path, runtime: str = "auto", threads: int | None = None, streams: int = 1) -> Predictor:

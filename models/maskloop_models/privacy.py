@@ -1,15 +1,62 @@
-"""Switching off what our libraries report to their makers. They read these variables when imported."""
+"""Switching off what our libraries report to their makers, for no longer than we use them.
+
+| Library | Reads its opt-out |
+|---|---|
+| OpenVINO, and NNCF through it | on import, at each conversion, and before each event |
+| ONNX Runtime | as its native environment is made, on import or for the first session |
+| Ultralytics | on import |
+| huggingface_hub | on import, into a constant that each request consults |
+"""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _OPT_OUTS = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "OPENVINO_TELEMETRY_OPTOUT": "1",  # NNCF reports through the same package
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "YOLO_AUTOINSTALL": "false",
     "YOLO_OFFLINE": "true",
 }
 
 
-def opt_out_of_telemetry() -> None:
-    os.environ.update(_OPT_OUTS)
+class _OptOut:
+    """Blocks may overlap across threads: the first in sets the variables and the last out restores them."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._before: dict[str, str] = {}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = {name: os.environ[name] for name in _OPT_OUTS if name in os.environ}
+                os.environ.update(_OPT_OUTS)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for name in _OPT_OUTS:
+                    os.environ.pop(name, None)
+                os.environ.update(self._before)
+
+
+without_telemetry = _OptOut()
+_hub_lock = threading.RLock()
+
+
+@contextmanager
+def anonymous_hub() -> Iterator[None]:
+    """Keep downloads from the Hugging Face hub, timm's included, from describing this machine."""
+    from huggingface_hub import constants
+
+    with _hub_lock:
+        before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+        try:
+            yield
+        finally:
+            constants.HF_HUB_DISABLE_TELEMETRY = before

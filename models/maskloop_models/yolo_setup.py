@@ -18,6 +18,8 @@ import platformdirs
 import torch
 from PIL import Image
 
+from maskloop_models.privacy import without_telemetry
+
 __all__ = [
     "C2PSA",
     "SPPF",
@@ -54,7 +56,7 @@ def _contained() -> Iterator[None]:
         os.environ.update(environment)
 
 
-with _contained():
+with without_telemetry, _contained():
     from ultralytics.nn.modules import C2PSA, SPPF, C2f, C3k2, Concat, Conv, Detect, Segment
     from ultralytics.nn.tasks import torch_safe_load
     from ultralytics.utils.loss import v8DetectionLoss, v8SegmentationLoss

@@ -8,13 +8,14 @@ from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
+from maskloop_models.muon import orthogonalised
 from maskloop_models.segmenters.run import Card
 from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
 from maskloop_training.data.augment import random_view, rare_spots
 from maskloop_training.data.batches import Views, lay_out_steps, share_of
 from maskloop_training.data.pieces import prepare_pieces
 from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
-from maskloop_training.optimisers import follow_schedule, make_optimisers, orthogonalised
+from maskloop_training.optimisers import follow_schedule, make_optimisers
 from maskloop_training.recipe import Augmentation
 from maskloop_training.yolo import YoloObjective
 from tests.training.shapes import CLASSES, make_shapes

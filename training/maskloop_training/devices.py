@@ -1,16 +1,16 @@
-"""Where a training runs, and in which precision."""
+"""Where a training runs, and how much it takes at once."""
 
 import torch
 
 from maskloop_core.errors import MaskloopError
-from maskloop_models.runtimes.pytorch import best_device
+from maskloop_models.runtimes.devices import choose_device
 
 _PIXELS_AT_ONCE = {"cpu": 8 * 640**2, "cuda": 16 * 640**2}  # about 4 GB of activations
 
 
 def parse_devices(text: str) -> tuple[torch.device, ...]:
     """Read `auto`, or a device for each process, such as `cuda:0,cuda:1`."""
-    names = [best_device()] if text == "auto" else [name.strip() for name in text.split(",")]
+    names = [choose_device(allow_mps=False)] if text == "auto" else [name.strip() for name in text.split(",")]
     if set(names) == {"cpu"}:
         return (torch.device("cpu"),) * len(names)
     names = ["cuda:0" if name == "cuda" else name for name in names]
@@ -21,13 +21,6 @@ def parse_devices(text: str) -> tuple[torch.device, ...]:
             "Name the CPU, or different GPUs separated by commas."
         )
     return tuple(map(torch.device, names))
-
-
-def fast_dtype(device: torch.device) -> torch.dtype:
-    """Return the type for mixed precision, or float32 where the hardware would only emulate it."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
 def views_at_once(device: torch.device, size_hw: tuple[int, int]) -> int:

@@ -16,13 +16,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError
+from maskloop_models.runtimes.devices import fast_dtype
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import Card
 from maskloop_training.checkpoint import Checkpoint, Row
 from maskloop_training.data.batches import Batch, Step, Views, lay_out_steps, share_of
 from maskloop_training.data.pieces import count_labels
-from maskloop_training.devices import fast_dtype, loading_workers, views_at_once
+from maskloop_training.devices import loading_workers, views_at_once
 from maskloop_training.evaluation import compare, headline_scores
 from maskloop_training.optimisers import follow_schedule, make_optimisers
 from maskloop_training.recipe import Augmentation, Recipe

@@ -1,7 +1,6 @@
-"""What executes a segmenter. Each runtime's library is imported only when that runtime is chosen."""
+"""What executes a network, and on which device. A runtime's library is imported only once it is chosen."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -10,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from maskloop_core.errors import MaskloopError
+from maskloop_models.runtimes.devices import choose_device
 from maskloop_models.segmenters.run import DEPLOYED_FILES, Run
 
 RUNTIMES = ("pytorch", *DEPLOYED_FILES)
+
+# A network behind a runtime: arrays in, arrays out, callable from any thread.
+Graph = Callable[..., Sequence[np.ndarray]]
 
 
 class Runtime(Protocol):
@@ -28,9 +31,9 @@ def open_runtime(run: Run, name: str = "auto", threads: int | None = None, strea
     if name not in RUNTIMES:
         raise MaskloopError(f"There is no runtime {name!r}; choose auto or one of {', '.join(RUNTIMES)}.")
     if name == "pytorch":
-        from maskloop_models.runtimes.pytorch import PyTorchRuntime, best_device
+        from maskloop_models.runtimes.pytorch import PyTorchRuntime
 
-        return PyTorchRuntime(run.load_network().to(best_device()))
+        return PyTorchRuntime(run.load_network().to(choose_device(allow_mps=False)))
     if not run.deployed(name).is_file():
         raise MaskloopError(f"{run.folder} has no {name} model; run `maskloop deploy RUN --format {name}`.")
     return open_file(run.deployed(name), threads, streams)
@@ -56,16 +59,7 @@ def unloadable(path: Path) -> MaskloopError:
 
 
 def _fastest(run: Run) -> str:
-    if _has_cuda():
+    if choose_device(allow_mps=False) == "cuda":
         return "tensorrt" if run.deployed("tensorrt").is_file() and find_spec("tensorrt") else "pytorch"
     on_cpu = ("openvino-int8", "openvino", "onnx")
     return next((name for name in on_cpu if run.deployed(name).is_file()), "pytorch")
-
-
-def _has_cuda() -> bool:
-    """Spare a machine without NVIDIA's driver the seconds that importing torch takes."""
-    if not (shutil.which("nvidia-smi") or Path("/etc/nv_tegra_release").exists()):  # the latter is a Jetson
-        return False
-    import torch
-
-    return torch.cuda.is_available()

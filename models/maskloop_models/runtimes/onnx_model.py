@@ -3,10 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
+from maskloop_models.privacy import without_telemetry
 from maskloop_models.runtimes import unloadable
+
+with without_telemetry:
+    import onnxruntime
 
 
 class OnnxRuntime:
@@ -18,7 +21,10 @@ class OnnxRuntime:
         options.log_severity_level = 3  # errors only
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            with without_telemetry:
+                self._session = onnxruntime.InferenceSession(
+                    path, options, providers=["CPUExecutionProvider"]
+                )
         except Exception as error:  # its errors have no narrower base class
             raise unloadable(path) from error
 

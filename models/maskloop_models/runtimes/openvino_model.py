@@ -5,11 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import openvino
 from numpy.typing import NDArray
 
-from maskloop_models.openvino_setup import CORE, cpu_config, native_precision
 from maskloop_models.runtimes import unloadable
+from maskloop_models.runtimes.openvino_setup import CORE, cpu_config, native_precision, openvino
 
 COMPILED_SHAPES = 8
 

@@ -1,4 +1,4 @@
-"""PyTorch in float32: the reference that every deployed file is checked against."""
+"""Running a network in PyTorch."""
 
 import threading
 
@@ -7,12 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from maskloop_models.runtimes.devices import autocast, torch_device
+
 
 def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class PyTorchRuntime:
+    """A segmenter in float32: the reference that every deployed file is checked against."""
+
     def __init__(self, network: nn.Module) -> None:
         self._network = network.eval()
         self._device = next(network.parameters()).device
@@ -23,3 +27,18 @@ class PyTorchRuntime:
         with self._lock, torch.no_grad():
             outputs = self._network(torch.from_numpy(images).to(self._device))
         return [output.cpu().numpy() for output in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+
+
+class TorchGraph:
+    """A network of any inputs and outputs, in the device's fast precision."""
+
+    def __init__(self, network: nn.Module, device: str) -> None:
+        self._network = network.to(torch_device(device)).eval()
+        self._device = device
+        self._lock = threading.Lock()  # bounds the memory, and MPS is not safe across threads
+
+    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        device = torch_device(self._device)
+        with self._lock, torch.inference_mode(), autocast(self._device):
+            outputs = self._network(*(torch.tensor(array, device=device) for array in inputs))
+            return [output.contiguous().cpu().numpy() for output in outputs]

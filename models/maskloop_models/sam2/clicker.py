@@ -1,4 +1,4 @@
-"""A simulated labeller, who clicks until the mask is good enough. It judges one decoder against another.
+"""A simulated labeller, who clicks until the mask is good enough. It scores a decoder.
 
 The first click is in the middle of the object and each later one in the middle of the largest error,
 as is usual in work on interactive segmentation.
@@ -14,25 +14,26 @@ import numpy as np
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
+from maskloop_models.encoders import Features
 from maskloop_models.sam2.decoder import Decoder
-from maskloop_models.sam2.records import INPUT_PX, Example, Features, Prompt
+from maskloop_models.sam2.records import INPUT_PX, Example, Prompt
 
 GOOD_IOU = 0.8
 MAX_CLICKS = 10  # an object that is not good by then counts as this many
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ClickScores:
     """Means over objects."""
 
     clicks: float
     box_iou: float  # of the mask that the true box prompts
 
-    def no_worse_than(self, other: "Verdict") -> bool:
+    def no_worse_than(self, other: "ClickScores") -> bool:
         return self.clicks <= other.clicks and self.box_iou >= other.box_iou
 
 
-def judge(decoder: Decoder, examples: Sequence[Example], *, max_objects: int = 200) -> Verdict:
+def evaluate_decoder(decoder: Decoder, examples: Sequence[Example], *, max_objects: int = 200) -> ClickScores:
     """Try clicks and a box on each object, or on an even spread of each image's objects if there are many."""
     clicks, box_ious = [], []
     for features, size_hw, truth in _spread(examples, max_objects):
@@ -40,8 +41,8 @@ def judge(decoder: Decoder, examples: Sequence[Example], *, max_objects: int = 2
         [boxed] = decoder.decode(features, size_hw, [Prompt(truth.box_xyxy)])
         box_ious.append(boxed.mask.iou(truth))
     if not clicks:
-        raise MaskloopError("There are no masks to judge SAM2's decoder on; label some objects first.")
-    return Verdict(fmean(clicks), fmean(box_ious))
+        raise MaskloopError("There are no masks to evaluate SAM2's decoder on; label some objects first.")
+    return ClickScores(fmean(clicks), fmean(box_ious))
 
 
 def clicks_needed(decoder: Decoder, features: Features, size_hw: tuple[int, int], truth: Mask) -> int:
@@ -94,3 +95,6 @@ def _spread(
 
 def _evenly(count: int, at_most: int) -> list[int]:
     return np.linspace(0, count, min(count, at_most), endpoint=False).astype(int).tolist()
+
+
+Verdict, judge = ClickScores, evaluate_decoder

@@ -1,21 +1,23 @@
-"""Converting the networks to OpenVINO. Run as a program, it takes the weights' folder and the one to make."""
+"""Converting the networks to OpenVINO.
+
+Run as a program, it takes the folder to make, the weights' folder and perhaps a tuned decoder's.
+"""
 
 import os
 import sys
 import threading
-import warnings
 from pathlib import Path
 
 import numpy as np
-import openvino
-import torch
-from torch import Tensor, nn
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
 from maskloop_core.geometry.mask import Window
-from maskloop_models.openvino_setup import native_precision
+from maskloop_models.encoders import SAM2, Features
+from maskloop_models.runtimes.openvino_conversion import convert_checked, patchwork
+from maskloop_models.runtimes.pytorch import TorchGraph
 from maskloop_models.sam2.decoder_network import DecoderNetwork
+from maskloop_models.sam2.encoder import Encoder
 from maskloop_models.sam2.encoder_network import EncoderNetwork
 from maskloop_models.sam2.inputs import (
     LOGITS_OF_CELL,
@@ -24,21 +26,16 @@ from maskloop_models.sam2.inputs import (
     previous_inputs,
     prompt_inputs,
 )
-from maskloop_models.sam2.openvino_runtime import DECODER_FILE, ENCODER_FILE, OpenVinoGraph
-from maskloop_models.sam2.pretrained import read_model
-from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Prompt
-
-# bf16 moves an output by 1 to 2%. Wrongly optimised graphs have moved it by 15%, with plausible masks.
-_MAX_RELATIVE_ERROR = 0.08
+from maskloop_models.sam2.manifest import DECODER_FILE, ENCODER_FILE
+from maskloop_models.sam2.pretrained import read_decoder, read_model
+from maskloop_models.sam2.records import INPUT_PX, Prompt
 
 
 def convert_encoder(network: EncoderNetwork, folder: Path) -> Features:
     """Return the features of the test pattern that checked the conversion."""
-    squares = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
-    rgb = squares.repeat(INPUT_PX // 8, axis=0).repeat(INPUT_PX // 8, axis=1)
-    return dict(
-        zip(LEVELS, convert_checked(network, [rgb], [list(rgb.shape)], folder / ENCODER_FILE), strict=True)
-    )
+    rgb = patchwork(INPUT_PX)
+    levels = convert_checked(network, [rgb], [list(rgb.shape)], folder / ENCODER_FILE)
+    return dict(zip(SAM2.levels, levels, strict=True))
 
 
 def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -> None:
@@ -54,42 +51,22 @@ def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -
     convert_checked(network, example, shapes, folder / DECODER_FILE)
 
 
-def convert_checked(
-    network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
-) -> list[np.ndarray]:
-    """Write the graph, check that it runs on this CPU as it does in PyTorch, and return its outputs."""
-    inputs = tuple(map(torch.tensor, example))
-    # Tracing warns of each shape that it takes as fixed, which is what we want of it.
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected: tuple[Tensor, ...] = network.eval()(*inputs)
-        traced = torch.jit.trace(network, inputs, check_trace=False)
-        model = openvino.convert_model(
-            traced, example_input=inputs, input=list(map(openvino.PartialShape, shapes))
-        )
-    openvino.save_model(model, file, compress_to_fp16=False)
-    outputs = OpenVinoGraph(file, native_precision(), torch.get_num_threads())(*example)
-    for output, reference in zip(outputs, (tensor.float().numpy() for tensor in expected), strict=True):
-        if not np.abs(output - reference).mean() <= _MAX_RELATIVE_ERROR * max(np.abs(reference).mean(), 0.1):
-            raise MaskloopError(
-                f"OpenVINO {openvino.__version__} computes the {file.stem} network wrongly on this CPU; "
-                "install another release of it, or choose the device torch-cpu."
-            )
-    return list(outputs)
-
-
 def _exit_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # the parent holds this pipe open and never writes
     os._exit(1)
 
 
-def main(source: Path, target: Path) -> None:
+def main(target: Path, source: Path, tuned: Path | None = None) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        model = read_model(source)
+        encoder, decoder = EncoderNetwork(read_model(source)), read_decoder(source, tuned)
         with staged(target) as folder:
             folder.mkdir()
-            features = convert_encoder(EncoderNetwork(model), folder)
-            convert_decoder(DecoderNetwork(model), features, folder)
+            if tuned:
+                features = Encoder("", TorchGraph(encoder, "cpu")).encode(patchwork(INPUT_PX))
+            else:
+                features = convert_encoder(encoder, folder)
+            convert_decoder(decoder, features, folder)
     except (MaskloopError, OSError) as error:
         sys.exit(str(error))
 

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from maskloop_core.geometry.mask import Window
+from maskloop_models.encoders import Features
+from maskloop_models.runtimes import Graph
 from maskloop_models.sam2.inputs import (
     BLOCK,
     LOGITS_OF_CELL,
@@ -19,7 +22,7 @@ from maskloop_models.sam2.inputs import (
     sketch_logits,
 )
 from maskloop_models.sam2.masks import logits_to_mask
-from maskloop_models.sam2.records import GRID, LOGIT_GRID, Features, Graph, Prompt, ScoredMask
+from maskloop_models.sam2.records import GRID, LOGIT_GRID, Prompt, ScoredMask
 from maskloop_models.sam2.refinement import choose_candidate, obeying_clicks, stages_of
 
 _WHOLE = Window(0, 0, GRID, GRID)
@@ -37,6 +40,8 @@ class Decoder:
     frequencies: np.ndarray  # (2, 128), of the points' Fourier features
     batch_size: int | None = None  # if set, whole images are decoded in batches, as suits a GPU
     refine: bool = True  # False answers several clicks as stock SAM2 does: in one pass, right or wrong
+    folder: Path | None = None  # where a tuned one came from
+    digest: str = ""  # of a tuned one's tensors
 
     def decode(
         self, features: Features, size_hw: tuple[int, int], prompts: Sequence[Prompt]

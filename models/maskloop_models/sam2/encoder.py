@@ -6,7 +6,9 @@ import cv2
 import numpy as np
 
 from maskloop_core.images import Pixels
-from maskloop_models.sam2.records import INPUT_PX, LEVELS, Features, Graph
+from maskloop_models.encoders import SAM2, Features
+from maskloop_models.runtimes import Graph
+from maskloop_models.sam2.records import INPUT_PX
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +17,7 @@ class Encoder:
     graph: Graph
 
     def encode(self, rgb: Pixels) -> Features:
-        return dict(zip(LEVELS, self.graph(stretch_to_input(rgb)), strict=True))
+        return dict(zip(SAM2.levels, self.graph(stretch_to_input(rgb)), strict=True))
 
 
 def stretch_to_input(rgb: Pixels) -> np.ndarray:

@@ -8,7 +8,8 @@ import cv2
 import numpy as np
 
 from maskloop_core.geometry.mask import Window
-from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Features, Prompt
+from maskloop_models.encoders import Features
+from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Prompt
 
 BLOCK = 4  # away from the object, one cell stands for a square of this side
 _SKETCH_SLOPE, _SKETCH_EDGE = 4, 0.45  # logits this faint leave SAM2 free to move the edge

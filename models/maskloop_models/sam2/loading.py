@@ -1,56 +1,63 @@
-"""Choosing a runtime and putting SAM2 together on it."""
+"""Putting SAM2 together on a device."""
 
 from __future__ import annotations
 
-import platform
-import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress, silent
+from maskloop_models.runtimes.devices import choose_device
+from maskloop_models.sam2.converted import ConvertedNetworks
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.encoder import Encoder
-from maskloop_models.sam2.openvino_runtime import OpenVinoRuntime
-from maskloop_models.sam2.weights import DEFAULT_MODEL, Weights, find_weights
+from maskloop_models.sam2.manifest import DECODER_TENSORS, read_manifest
+from maskloop_models.weights import Weights, find_weights, short_digest
 
 if TYPE_CHECKING:
-    from maskloop_models.sam2.torch_runtime import TorchRuntime
+    from maskloop_models.sam2.torch_networks import TorchNetworks
+
+DEFAULT_MODEL = "facebook/sam2.1-hiera-tiny"
 
 
+@dataclass(slots=True, eq=False)
 class Sam2:
     """An encoder and a decoder. Neither remembers an image, and both may be called from any thread."""
 
-    def __init__(self, weights: Weights, runtime: OpenVinoRuntime | TorchRuntime) -> None:
-        self.weights, self.runtime = weights, runtime
-        self.encoder = Encoder(f"sam2.1-{weights.digest}-{runtime.precision}", runtime.encoder())
-        self._usual_encoder = self.encoder
-        with safe_open(weights.tensors, "numpy") as tensors:
-            frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
-        self.decoder = Decoder(runtime.decoder(), frequencies, runtime.batch_size)
+    name: str  # what `load_sam2` takes to load it again
+    device: str
+    weights: Weights
+    networks: ConvertedNetworks | TorchNetworks
+    encoder: Encoder
+    decoder: Decoder
 
-    def load_decoder(self, folder: Path | None) -> Decoder:
-        """Load what `tune_decoder` made from these weights, or with no folder, the stock decoder anew."""
-        if folder and self.weights.read_manifest(folder) is None:
-            raise MaskloopError(f"{folder} holds no decoder for these SAM2 weights; tune one again.")
-        try:
-            return replace(self.decoder, graph=self.runtime.decoder(folder))
-        except SafetensorError as error:
-            raise MaskloopError(f"The decoder in {folder} is damaged; tune one again.") from error
+    def calibrated(self, folder: Path) -> Sam2:
+        """Return SAM2 with the int8 encoder that `calibrate_encoder` accepted there, or else this one.
+
+        Asking the result again is cheap and gives itself, so each process can follow the folder.
+        """
+        calibration = (read_manifest(folder, self.weights) or {}).get("calibration")
+        if not (calibration and isinstance(self.networks, ConvertedNetworks)):
+            return self
+        key = f"{_encoder_key(self.weights, self.networks.precision)}-int8-{calibration}"
+        if key == self.encoder.key:
+            return self
+        return replace(self, encoder=Encoder(key, self.networks.encoder(folder)))
 
     def load_encoder(self, folder: Path) -> Encoder:
-        """Return the int8 encoder that `calibrate_encoder` accepted, or else the usual one.
+        return self.calibrated(folder).encoder
 
-        Asking again is cheap once it has been assigned to `encoder`, so each process can follow the folder.
-        """
-        calibration = (self.weights.read_manifest(folder) or {}).get("calibration")
-        if not (calibration and isinstance(self.runtime, OpenVinoRuntime)):
-            return self._usual_encoder
-        key = f"{self._usual_encoder.key}-int8-{calibration}"
-        return self.encoder if self.encoder.key == key else Encoder(key, self.runtime.encoder(folder))
+    def load_decoder(self, folder: Path | None) -> Decoder:
+        """Load what `tune_decoder` made from these weights on any device, or else the stock decoder anew."""
+        digest = ""
+        if folder:
+            if read_manifest(folder, self.weights) is None or not (folder / DECODER_TENSORS).is_file():
+                raise MaskloopError(f"{folder} holds no decoder for these SAM2 weights; tune one again.")
+            digest = short_digest(folder / DECODER_TENSORS)
+        return replace(self.decoder, graph=self.networks.decoder(folder), folder=folder, digest=digest)
 
 
 def load_sam2(
@@ -65,22 +72,34 @@ def load_sam2(
     The device "cpu" means OpenVINO, on `threads` threads or all cores. "cuda", "cuda:N", "mps" and
     "torch-cpu" mean PyTorch, and "auto" takes a GPU if there is one.
     """
-    weights = find_weights(name_or_folder, progress)
-    device = _best_device() if device == "auto" else device
+    path = Path(name_or_folder).expanduser()
+    if path.suffix in {".pt", ".pth"}:
+        raise MaskloopError(
+            f"{path.name} is a checkpoint for Meta's own code, which maskloop does not load; "
+            f"name the same weights on the Hugging Face hub: {_hub_name(path.stem)}."
+        )
+    name = str(path.resolve() if path.exists() else name_or_folder)
+    device, weights = choose_device(device), find_weights(name, progress)
+    networks: ConvertedNetworks | TorchNetworks
     if device == "cpu":
-        return Sam2(weights, OpenVinoRuntime(weights, threads, progress))
-    from maskloop_models.sam2.torch_runtime import TorchRuntime
+        networks = ConvertedNetworks(weights, threads, progress)
+    else:
+        from maskloop_models.sam2 import torch_networks
 
-    return Sam2(weights, TorchRuntime(weights, device.removeprefix("torch-")))
+        networks = torch_networks.TorchNetworks(weights, device)
+    encoder = Encoder(_encoder_key(weights, networks.precision), networks.encoder())
+    with safe_open(weights.tensors, "numpy") as tensors:
+        frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
+    decoder = Decoder(networks.decoder(), frequencies, networks.batch_size)
+    return Sam2(name, device, weights, networks, encoder, decoder)
 
 
-def _best_device() -> str:
-    # Asking PyTorch costs seconds and hundreds of megabytes, so it is asked only where a GPU is likely.
-    if shutil.which("nvidia-smi") or (platform.system(), platform.machine()) == ("Darwin", "arm64"):
-        import torch
+def _encoder_key(weights: Weights, precision: str) -> str:
+    return f"sam2.1-{weights.digest}-{precision}"
 
-        if torch.cuda.is_available():
-            return "cuda"
-        if torch.backends.mps.is_available():
-            return "mps"
-    return "cpu"
+
+def _hub_name(checkpoint: str) -> str:
+    """Checkpoints end in their size, as sam2.1_hiera_base_plus and sam2.1_b do."""
+    initial = checkpoint.removesuffix("_plus").rpartition("_")[2][:1]
+    size = {"s": "small", "b": "base-plus", "l": "large"}.get(initial, "tiny")
+    return f"facebook/sam2.1-hiera-{size}"

@@ -1,6 +1,6 @@
 """What goes into SAM2 and what comes out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,18 +8,12 @@ import numpy as np
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import Mask
+from maskloop_models.encoders import SAM2, Features
 
-INPUT_PX = 1024  # every image is stretched to a square of this side
-GRID = 64  # cells along a side of that square
-LOGIT_GRID = 256  # mask logits along a side of it
+INPUT_PX = SAM2.input_px
+GRID = SAM2.levels["coarse"].grid
+LOGIT_GRID = SAM2.levels["fine"].grid  # mask logits along a side of the image
 MAX_POINTS = 100
-
-# float16, channels last: "coarse" (64, 64, 256), "medium" (128, 128, 64) and "fine" (256, 256, 32).
-Features = dict[str, np.ndarray]
-LEVELS = ("coarse", "medium", "fine")
-
-# A network behind a runtime: arrays in, arrays out, callable from any thread.
-Graph = Callable[..., Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,17 +11,15 @@ from torch.nn import functional
 
 from maskloop_core.files import staged
 from maskloop_core.progress import Progress, silent
+from maskloop_models.runtimes.devices import autocast, torch_device
 from maskloop_models.sam2.conversion import convert_decoder
-from maskloop_models.sam2.decoder_network import DecoderNetwork
 from maskloop_models.sam2.inputs import LOGITS_OF_CELL, cell_inputs, previous_inputs, prompt_inputs
-from maskloop_models.sam2.lessons import CELLS_PER_LESSON, GRID_HW, Lesson, Lessons
 from maskloop_models.sam2.loading import Sam2
-from maskloop_models.sam2.openvino_runtime import OpenVinoRuntime
-from maskloop_models.sam2.pretrained import read_model
+from maskloop_models.sam2.manifest import DECODER_TENSORS, write_manifest
+from maskloop_models.sam2.pretrained import read_decoder
 from maskloop_models.sam2.records import Example
 from maskloop_models.sam2.refinement import choose_candidate
-from maskloop_models.sam2.torch_runtime import autocast
-from maskloop_models.sam2.weights import DECODER_TENSORS
+from maskloop_models.sam2.sampling import CELLS_PER_SAMPLE, GRID_HW, ClickSample, ClickSampler
 
 _BATCH_SIZE = 8
 _LEARNING_RATE = 7e-5  # at four times this, ten images are learned by heart and clicks get worse
@@ -38,9 +36,9 @@ def tune_decoder(
     progress: Progress = silent,
 ) -> None:
     """Tune a copy of the stock decoder, and make `folder` for `Sam2.load_decoder`."""
-    lessons = Lessons(examples, np.random.default_rng(seed))
-    device = sam.runtime.device
-    network = DecoderNetwork(read_model(sam.weights.folder)).requires_grad_(True).to(device)
+    sampler = ClickSampler(examples, np.random.default_rng(seed))
+    device = torch_device(sam.device)
+    network = read_decoder(sam.weights.folder).requires_grad_(True).to(device)
     optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, betas=(0.9, 0.99), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser,
@@ -48,8 +46,8 @@ def tune_decoder(
     )
     for step in range(steps):
         progress("Tuning SAM2's decoder", step, steps)
-        batch = lessons.take(_BATCH_SIZE)
-        with autocast(device, sam.runtime.precision):
+        batch = sampler.take(_BATCH_SIZE)
+        with autocast(sam.device):
             logits, scores = network(
                 *(torch.from_numpy(x).to(device) for x in _inputs(batch, network.frequencies))
             )
@@ -60,32 +58,32 @@ def tune_decoder(
         optimiser.step()
         schedule.step()
         outputs = (tensor.numpy(force=True) for tensor in (logits, scores, ious))
-        for lesson, its_logits, its_scores, its_ious in zip(batch, *outputs, strict=True):
-            shown = choose_candidate(lesson.prompt, its_logits, its_scores)
-            lessons.follow_up(lesson, its_logits[shown], its_ious[shown])
+        for sample, its_logits, its_scores, its_ious in zip(batch, *outputs, strict=True):
+            shown = choose_candidate(sample.prompt, its_logits, its_scores)
+            sampler.follow_up(sample, its_logits[shown], its_ious[shown])
 
     network.cpu().requires_grad_(False)
     with staged(folder) as aside:
         aside.mkdir()
         save_file(network.state_dict(), aside / DECODER_TENSORS)
-        if isinstance(sam.runtime, OpenVinoRuntime):
+        if sam.device == "cpu":
             convert_decoder(network, examples[0].features, aside)
-        sam.weights.write_manifest(aside)
+        write_manifest(aside, sam.weights)
 
 
-def _inputs(batch: Sequence[Lesson], frequencies: np.ndarray) -> list[np.ndarray]:
-    images = zip(*(cell_inputs(lesson.features, lesson.cells) for lesson in batch), strict=True)
+def _inputs(batch: Sequence[ClickSample], frequencies: np.ndarray) -> list[np.ndarray]:
+    images = zip(*(cell_inputs(sample.features, sample.cells) for sample in batch), strict=True)
     return [
         *map(np.concatenate, images),
-        *previous_inputs([lesson.previous for lesson in batch], CELLS_PER_LESSON),
-        *prompt_inputs([lesson.prompt for lesson in batch], GRID_HW, frequencies),
+        *previous_inputs([sample.previous for sample in batch], CELLS_PER_SAMPLE),
+        *prompt_inputs([sample.prompt for sample in batch], GRID_HW, frequencies),
     ]
 
 
-def _loss(logits: Tensor, scores: Tensor, batch: Sequence[Lesson]) -> tuple[Tensor, Tensor]:
+def _loss(logits: Tensor, scores: Tensor, batch: Sequence[ClickSample]) -> tuple[Tensor, Tensor]:
     """Return the loss, in which small objects weigh as much as large ones, and each candidate's IoU."""
-    truth = logits.new_tensor(np.stack([lesson.truth() for lesson in batch]))[:, None]
-    counts = logits.new_tensor(np.stack([lesson.cells.counts for lesson in batch]))
+    truth = logits.new_tensor(np.stack([sample.truth() for sample in batch]))[:, None]
+    counts = logits.new_tensor(np.stack([sample.cells.counts for sample in batch]))
     counts = counts.repeat_interleave(LOGITS_OF_CELL.shape[1], dim=1)[:, None]
 
     def total(values: Tensor) -> Tensor:

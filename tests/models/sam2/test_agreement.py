@@ -9,7 +9,8 @@ import torch
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import read_rgb
-from maskloop_models.sam2 import Encoder, Prompt, conversion, load_sam2
+from maskloop_models.runtimes.openvino_conversion import convert_checked
+from maskloop_models.sam2 import Encoder, Prompt, load_sam2
 from maskloop_models.sam2.encoder import stretch_to_input
 from maskloop_models.sam2.inputs import (
     LOGITS_OF_CELL,
@@ -18,7 +19,6 @@ from maskloop_models.sam2.inputs import (
     previous_inputs,
     prompt_inputs,
 )
-from maskloop_models.sam2.openvino_runtime import ENCODER_FILE, OpenVinoGraph
 from maskloop_models.sam2.pretrained import read_model
 
 SQUARE_HW = (1024, 1024)
@@ -56,7 +56,7 @@ def relative_error(got, expected):
 
 
 def test_every_encoder_gives_the_reference_features(sam, in_torch, rgb, features):
-    without_bf16 = Encoder("", OpenVinoGraph(sam.runtime.folder / ENCODER_FILE, "f32", None))
+    without_bf16 = Encoder("", sam.networks.encoder(precision="f32"))
     for encoder, tolerance in ((in_torch.encoder, 0.001), (without_bf16, 0.001), (sam.encoder, 0.04)):
         got = encoder.encode(rgb)
         for level, expected in features.items():
@@ -117,4 +117,4 @@ def test_a_graph_that_differs_from_pytorch_is_refused(tmp_path):
             return (x * (2 if torch.jit.is_tracing() else 1),)
 
     with pytest.raises(MaskloopError, match="wrongly on this CPU"):
-        conversion.convert_checked(Untraceable(), [np.ones(4, np.float32)], [[4]], tmp_path / "graph.xml")
+        convert_checked(Untraceable(), [np.ones(4, np.float32)], [[4]], tmp_path / "graph.xml")

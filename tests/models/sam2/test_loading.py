@@ -5,19 +5,18 @@ import huggingface_hub
 import pytest
 
 from maskloop_core.errors import MaskloopError
-from maskloop_models.sam2 import load_sam2, openvino_runtime
+from maskloop_models.sam2 import converted, load_sam2
 
 SECOND_START = """
 import sys
 reached = []
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and reached.append(event))
 from maskloop_models.sam2 import Prompt, load_sam2
-import numpy, openvino_telemetry
+import numpy
 sam = load_sam2(device="cpu")
 sam.decoder.decode(sam.encoder.encode(numpy.zeros((9, 9, 3), "uint8")), (9, 9), [Prompt((1, 1, 5, 5))])
 assert not reached, reached
 assert not {"torch", "transformers"} & set(sys.modules)
-assert openvino_telemetry.Telemetry.opted_out_by_env()
 """
 
 SIGNAL_AFTER_TWO_MODELS = """
@@ -77,7 +76,7 @@ def test_an_unknown_device_is_refused():
 
 
 def test_damaged_weights_fail_in_one_line_and_leave_no_conversion(sam, tmp_path, monkeypatch):
-    monkeypatch.setattr(openvino_runtime, "user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr(converted, "user_cache_path", lambda _: tmp_path / "cache")
     (tmp_path / "config.json").write_bytes((sam.weights.folder / "config.json").read_bytes())
     (tmp_path / "model.safetensors").write_bytes(b"half a download")
     with pytest.raises(MaskloopError, match=r"^Converting SAM2 failed.*download the model again\.$"):

@@ -1,3 +1,7 @@
+import copy
+import shutil
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -5,8 +9,8 @@ import pytest
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_models.sam2 import Example, Prompt, load_sam2
-from maskloop_models.sam2.clicker import Verdict, judge, with_next_click
-from maskloop_models.sam2.lessons import Lessons
+from maskloop_models.sam2.clicker import ClickScores, evaluate_decoder, with_next_click
+from maskloop_models.sam2.sampling import ClickSampler
 from maskloop_models.sam2.tuning import tune_decoder
 
 
@@ -27,8 +31,8 @@ def tuned(sam, examples, tmp_path_factory):
 
 
 def test_a_tuned_decoder_needs_fewer_clicks_on_a_new_image(sam, examples, tuned):
-    exam = [without_rind(examples[2])]
-    before, after = judge(sam.decoder, exam), judge(sam.load_decoder(tuned), exam)
+    val = [without_rind(examples[2])]
+    before, after = evaluate_decoder(sam.decoder, val), evaluate_decoder(sam.load_decoder(tuned), val)
     assert after.clicks < 0.75 * before.clicks
     assert after.no_worse_than(before)
 
@@ -46,28 +50,41 @@ def test_both_runtimes_load_a_tuned_decoder(sam, examples, tuned):
     assert in_openvino.iou(in_torch) > 0.98 > in_openvino.iou(stock)
 
 
+def test_a_decoder_tuned_without_openvino_serves_on_a_cpu(sam, examples, tuned, tmp_path):
+    moved = shutil.copytree(tuned, tmp_path / "moved", ignore=shutil.ignore_patterns("*.xml", "*.bin"))
+    networks = copy.copy(sam.networks)
+    networks.folder = tmp_path / "cache" / "stock"
+    here, there = sam.load_decoder(tuned), replace(sam, networks=networks).load_decoder(moved)
+
+    features, size_hw, (mask, *_) = examples[2]
+    first, second = (each.decode(features, size_hw, [Prompt(mask.box_xyxy)])[0] for each in (here, there))
+    assert first.mask.iou(second.mask) > 0.99
+    assert (here.folder, there.folder, sam.decoder.folder) == (tuned, moved, None)
+    assert here.digest == there.digest != sam.decoder.digest == ""
+
+
 def test_a_decoder_of_other_weights_is_refused(sam, tmp_path):
     (tmp_path / "sam2.json").write_text('{"version": 1, "weights": "0123456789ab"}')
     with pytest.raises(MaskloopError, match="no decoder for these SAM2 weights"):
         sam.load_decoder(tmp_path)
 
 
-def test_nothing_is_tuned_or_judged_without_masks(sam, examples, tmp_path):
+def test_nothing_is_tuned_or_evaluated_without_masks(sam, examples, tmp_path):
     empty = [examples[0]._replace(masks=[EMPTY_MASK])]
     with pytest.raises(MaskloopError, match="no masks"):
         tune_decoder(sam, empty, tmp_path / "decoder")
     with pytest.raises(MaskloopError, match="no masks"):
-        judge(sam.decoder, empty)
+        evaluate_decoder(sam.decoder, empty)
 
 
 @pytest.mark.parametrize("box", [Window(4999, 3999, 5000, 4000), Window(0, 0, 5000, 4000)])
-def test_one_pixel_and_a_whole_frame_make_lessons(box):
-    lessons = Lessons([Example({}, (4000, 5000), [Mask.filled(box)])], np.random.default_rng(0))
+def test_one_pixel_and_a_whole_frame_make_samples(box):
+    sampler = ClickSampler([Example({}, (4000, 5000), [Mask.filled(box)])], np.random.default_rng(0))
     for _ in range(3):
-        for lesson in lessons.take(2):
-            assert lesson.truth().any()
-            assert lesson.cells.counts.sum() == pytest.approx(64 * 64, rel=0.35)
-            lessons.follow_up(lesson, lesson.truth() - 0.5, iou=0)
+        for sample in sampler.take(2):
+            assert sample.truth().any()
+            assert sample.cells.counts.sum() == pytest.approx(64 * 64, rel=0.35)
+            sampler.follow_up(sample, sample.truth() - 0.5, iou=0)
 
 
 def test_the_labeller_clicks_the_middle_of_the_largest_error():
@@ -79,4 +96,4 @@ def test_the_labeller_clicks_the_middle_of_the_largest_error():
 
 
 def test_better_clicks_do_not_excuse_worse_boxes():
-    assert not Verdict(clicks=2, box_iou=0.7).no_worse_than(Verdict(clicks=3, box_iou=0.8))
+    assert not ClickScores(clicks=2, box_iou=0.7).no_worse_than(ClickScores(clicks=3, box_iou=0.8))

@@ -4,6 +4,7 @@ import timm
 from torch import nn
 
 from maskloop_core.errors import MaskloopError
+from maskloop_models.privacy import anonymous_hub
 from maskloop_models.segmenters.deeplabv3plus.network import BACKBONE
 from maskloop_training.deeplabv3plus.objective import CrossEntropy, CrossEntropyAndDice
 from maskloop_training.recipe import Augmentation, Method, Phase, Recipe, Situation
@@ -40,7 +41,8 @@ def default_recipe(situation: Situation) -> Recipe:
 
 def load_imagenet_backbone(network: nn.Module) -> None:
     try:
-        weights = timm.create_model(BACKBONE, pretrained=True).state_dict()
+        with anonymous_hub():
+            weights = timm.create_model(BACKBONE, pretrained=True).state_dict()
     except (OSError, RuntimeError) as error:
         raise MaskloopError(
             f"The ImageNet weights timm/{BACKBONE} cannot be downloaded from Hugging Face; "

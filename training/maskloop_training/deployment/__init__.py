@@ -9,8 +9,11 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress, silent
 from maskloop_models.runtimes import open_file
+from maskloop_models.runtimes.openvino_conversion import convert_onnx
+from maskloop_models.runtimes.openvino_int8 import quantise_convolutions
 from maskloop_models.runtimes.openvino_model import OpenVinoRuntime
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
+from maskloop_models.segmenters.framing import as_input
 from maskloop_models.segmenters.run import DEPLOYED_FILES, Run
 from maskloop_training.deployment import converters
 from maskloop_training.deployment.parity import mask_agreement, output_error
@@ -55,9 +58,10 @@ def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) 
     onnx_path = path.with_suffix(".onnx")
     converters.write_onnx(run, onnx_path, half=file_format in ("onnx-fp16", "tensorrt"))
     if file_format == "openvino":
-        converters.write_openvino(onnx_path, path)
+        convert_onnx(onnx_path, path)
     elif file_format == "openvino-int8":
-        converters.write_openvino_int8(onnx_path, path, samples)
+        convert_onnx(onnx_path, unquantised := path.with_stem("float32"))
+        quantise_convolutions(unquantised, path, [as_input(sample) for sample in samples])
     elif file_format == "tensorrt":
         converters.write_tensorrt(onnx_path, path, run.card.imgsz)
 

@@ -1,18 +1,14 @@
 """PyTorch to ONNX, and ONNX to everything else."""
 
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
-import openvino
 import torch
 from torch import Tensor, nn
 
-from maskloop_core.images import Pixels
-from maskloop_models.openvino_setup import quiet_nncf
-from maskloop_models.segmenters.framing import SMALLEST_SIDE, as_input
+from maskloop_models.segmenters.framing import SMALLEST_SIDE
 from maskloop_models.segmenters.run import CARD_FILE, Run
 
 OPSET = 17
@@ -54,27 +50,6 @@ def write_onnx(run: Run, path: Path, *, half: bool) -> None:
     model = onnx.load(path)
     onnx.helper.set_model_props(model, {"maskloop": (run.folder / CARD_FILE).read_text(encoding="utf-8")})
     onnx.save(model, path)
-
-
-def write_openvino(onnx_path: Path, path: Path) -> None:
-    openvino.save_model(openvino.convert_model(onnx_path), path, compress_to_fp16=False)
-
-
-def write_openvino_int8(onnx_path: Path, path: Path, calibration: Sequence[Pixels]) -> None:
-    """Quantise the convolutions. Gates, sampling grids, spectra and box arithmetic need their precision."""
-    with quiet_nncf() as nncf:
-        quantised = nncf.quantize(
-            openvino.convert_model(onnx_path),
-            nncf.Dataset(calibration, as_input),
-            preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(calibration),
-            ignored_scope=nncf.IgnoredScope(
-                types=["Add", "Divide", "MatMul", "Multiply", "MVN", "Subtract"],
-                patterns=[".*/dfl/.*"],
-                validate=False,
-            ),
-        )
-    openvino.save_model(quantised, path, compress_to_fp16=False)
 
 
 def write_tensorrt(onnx_path: Path, path: Path, imgsz: int) -> None:

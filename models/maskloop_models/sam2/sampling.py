@@ -13,12 +13,13 @@ import numpy as np
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
+from maskloop_models.encoders import Features
 from maskloop_models.sam2.clicker import with_next_click
 from maskloop_models.sam2.inputs import LOGITS_OF_CELL, Cells
-from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Example, Features, Prompt
+from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Example, Prompt
 
 GRID_HW = LOGIT_GRID, LOGIT_GRID
-CELLS_PER_LESSON = 384  # of 4,096, so that a step costs a tenth
+CELLS_PER_SAMPLE = 384  # of 4,096, so that a step costs a tenth
 _MAX_IMAGES = 64  # their features take 8 MB each
 _MAX_PROMPT_POINTS = 6
 _GOOD_IOU = 0.85
@@ -29,7 +30,7 @@ _SURPRISE_SHARE = 0.6
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class ClickSample:
     features: Features
     cover: np.ndarray  # (256, 256) uint8: how much of each logit's square the object fills
     cells: Cells
@@ -41,7 +42,7 @@ class Lesson:
         return self.cover.ravel()[LOGITS_OF_CELL[self.cells.ids].ravel()] / np.float32(255)
 
 
-class Lessons:
+class ClickSampler:
     """Objects that are still wrong come back with one more click, as they would in the editor."""
 
     def __init__(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
@@ -49,28 +50,28 @@ class Lessons:
         self._objects = [(example, mask) for example in chosen for mask in example.masks if mask]
         if not self._objects:
             raise MaskloopError("There are no masks to tune SAM2's decoder on; label some objects first.")
-        self._waiting: dict[int, list[Lesson]] = defaultdict(list)  # by the length of the prompt
+        self._waiting: dict[int, list[ClickSample]] = defaultdict(list)  # by the length of the prompt
         self._rng = rng
 
-    def take(self, count: int) -> list[Lesson]:
-        """Return lessons whose prompts have one length."""
+    def take(self, count: int) -> list[ClickSample]:
+        """Return samples whose prompts have one length."""
         while not (ready := [length for length, queue in self._waiting.items() if len(queue) >= count]):
             self._enqueue(self._begin())
         queue = self._waiting[max(ready)]
         return [queue.pop(0) for _ in range(count)]
 
-    def follow_up(self, lesson: Lesson, logits: np.ndarray, iou: float) -> None:
-        length, rng = len(lesson.prompt.corners_and_points), self._rng
+    def follow_up(self, sample: ClickSample, logits: np.ndarray, iou: float) -> None:
+        length, rng = len(sample.prompt.corners_and_points), self._rng
         if iou >= _GOOD_IOU and length <= 2 and rng.random() < _SURPRISE_SHARE:
-            lesson = replace(lesson, cover=_with_surprise(lesson.cover, rng))
+            sample = replace(sample, cover=_with_surprise(sample.cover, rng))
         elif iou >= _GOOD_IOU or length >= _MAX_PROMPT_POINTS:
             return
-        prompt = with_next_click(lesson.prompt, _outline(lesson.cover), _filled_in(logits, lesson.cells), rng)
+        prompt = with_next_click(sample.prompt, _outline(sample.cover), _filled_in(logits, sample.cells), rng)
         self._enqueue(
-            replace(lesson, prompt=prompt, previous=logits if rng.random() < _FEEDBACK_SHARE else None)
+            replace(sample, prompt=prompt, previous=logits if rng.random() < _FEEDBACK_SHARE else None)
         )
 
-    def _begin(self) -> Lesson:
+    def _begin(self) -> ClickSample:
         rng = self._rng
         example, mask = self._objects[rng.integers(len(self._objects))]
         cover = _cover(mask, example.size_hw)
@@ -82,10 +83,10 @@ class Lessons:
             )
         else:
             prompt = with_next_click(None, outline, EMPTY_MASK, rng)
-        return Lesson(example.features, cover, _sample_cells(cover, prompt, rng), prompt)
+        return ClickSample(example.features, cover, _sample_cells(cover, prompt, rng), prompt)
 
-    def _enqueue(self, lesson: Lesson) -> None:
-        self._waiting[len(lesson.prompt.corners_and_points)].append(lesson)
+    def _enqueue(self, sample: ClickSample) -> None:
+        self._waiting[len(sample.prompt.corners_and_points)].append(sample)
 
 
 def _cover(mask: Mask, size_hw: tuple[int, int]) -> np.ndarray:
@@ -123,9 +124,9 @@ def _sample_cells(cover: np.ndarray, prompt: Prompt, rng: np.random.Generator) -
     columns, rows = np.clip(np.array(prompt.corners_and_points) // step, 0, GRID - 1).astype(int).T
     importance[rows, columns] = 1000
     priority = importance.ravel() / (1 - rng.random(GRID * GRID))
-    order = np.argpartition(-priority, CELLS_PER_LESSON)
-    ids = np.sort(order[:CELLS_PER_LESSON])
-    return Cells(ids, np.maximum(1, priority[order[CELLS_PER_LESSON]] / importance.ravel()[ids]))
+    order = np.argpartition(-priority, CELLS_PER_SAMPLE)
+    ids = np.sort(order[:CELLS_PER_SAMPLE])
+    return Cells(ids, np.maximum(1, priority[order[CELLS_PER_SAMPLE]] / importance.ravel()[ids]))
 
 
 def _filled_in(logits: np.ndarray, cells: Cells) -> Mask:

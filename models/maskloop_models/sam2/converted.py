@@ -1,0 +1,66 @@
+"""SAM2's networks as OpenVINO's graphs, which is how a CPU is used."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from maskloop_core.errors import MaskloopError
+from maskloop_core.progress import Progress, silent
+from maskloop_models.runtimes import Graph
+from maskloop_models.runtimes.openvino_graph import OpenVinoGraph
+from maskloop_models.runtimes.openvino_setup import RELEASE, native_precision
+from maskloop_models.sam2.manifest import DECODER_FILE, DECODER_TENSORS, ENCODER_FILE
+from maskloop_models.weights import Weights, short_digest
+
+_GRAPHS_VERSION = 2
+
+
+class ConvertedNetworks:
+    """Converts once for each user and set of weights, and checks again with each release of OpenVINO."""
+
+    batch_size: int | None = None
+
+    def __init__(self, weights: Weights, threads: int | None, progress: Progress) -> None:
+        cache = user_cache_path("maskloop") / f"sam2-v{_GRAPHS_VERSION}-openvino-{RELEASE}"
+        self.folder = _converted(cache / weights.digest, [weights.folder], progress)
+        self.precision = native_precision()
+        self._weights, self._threads = weights, threads
+
+    def encoder(self, calibrated: Path | None = None, precision: str | None = None) -> Graph:
+        file = (calibrated or self.folder) / ENCODER_FILE
+        return OpenVinoGraph(file, precision or self.precision, self._threads)
+
+    def decoder(self, tuned: Path | None = None) -> Graph:
+        folder = tuned or self.folder
+        if tuned and not (tuned / DECODER_FILE).is_file():  # PyTorch alone ran where it was tuned
+            target = self.folder.with_name(f"{self.folder.name}-{short_digest(tuned / DECODER_TENSORS)}")
+            folder = _converted(target, [self._weights.folder, tuned], silent)
+        return OpenVinoGraph(folder / DECODER_FILE, self.precision, self._threads)
+
+
+def _converted(target: Path, sources: list[Path], progress: Progress) -> Path:
+    if not target.is_dir():
+        progress("Converting SAM2 for this CPU (first run only)", 0, 0)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.parent / "converting.lock"):
+            for abandoned in target.parent.glob(".partial-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            if not target.is_dir():
+                _convert_in_child(target, sources)
+    return target
+
+
+def _convert_in_child(target: Path, sources: list[Path]) -> None:
+    """Keep PyTorch, and the gigabytes that tracing takes, out of this process."""
+    command = [sys.executable, "-P", "-m", "maskloop_models.sam2.conversion", *map(str, [target, *sources])]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as child:
+        assert child.stdout
+        last_words = child.stdout.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if child.wait():
+            cause = last_words or "It was killed; free some memory and try again."
+            raise MaskloopError(f"Converting SAM2 failed. {cause}")

@@ -13,15 +13,15 @@ from maskloop_core.dataset import Dataset
 from maskloop_core.formats import read_dataset
 from maskloop_models import load
 from maskloop_models.segmenters.catalog import BASELINE, FULL
-from maskloop_models.segmenters.run import CARD_FILE, Run
+from maskloop_models.segmenters.run import CONFIG_FILE, Run
 from maskloop_training.report import evaluate
-from maskloop_training.training import Settings, train
+from maskloop_training.training import TrainingSettings, train
 
 
-def train_and_score(training: Dataset, test: Dataset, folder: Path, settings: Settings) -> None:
+def train_and_score(training: Dataset, test: Dataset, folder: Path, settings: TrainingSettings) -> None:
     """Print the run's scores in float32. A run that is already finished is only scored."""
     print(f"\n== {folder.name}")
-    if not (folder / CARD_FILE).exists():
+    if not (folder / CONFIG_FILE).exists():
         started_s = time.perf_counter()
         train(training, folder, settings, say=lambda line: print(line, file=sys.stderr))
         print(f"training: {time.perf_counter() - started_s:.0f} s")
@@ -40,7 +40,7 @@ def main() -> None:
     given = parser.parse_args()
     training, test = read_dataset(given.train), read_dataset(given.test)
     for seed, variant in product(given.seeds, given.variants):
-        settings = Settings(given.model, variant, epochs=given.epochs, imgsz=given.imgsz, seed=seed)
+        settings = TrainingSettings(given.model, variant, epochs=given.epochs, imgsz=given.imgsz, seed=seed)
         train_and_score(training, test, given.out / f"{variant}-seed{seed}", settings)
 
 

@@ -29,17 +29,23 @@ ROUNDS = 3  # the median leaves out the first, which compiles and warms up
 
 def stock_yolo(baseline: Run) -> Callable[[Path], object]:
     """Ultralytics' own fused model and predictor, with the baseline's weights and full-size masks."""
-    card, weights = baseline.card, baseline.load_network().state_dict()
+    config, weights = baseline.config, baseline.load_network().state_dict()
     from ultralytics.models.yolo.segment import SegmentationPredictor
     from ultralytics.nn.tasks import SegmentationModel, yaml_model_load
 
-    narrowed = card.model == "alss-yolo-seg"
-    config = yaml_model_load("yolov8n-seg.yaml" if narrowed else "yolo11n-seg.yaml")
+    narrowed = config.model == "alss-yolo-seg"
+    layers = yaml_model_load("yolov8n-seg.yaml" if narrowed else "yolo11n-seg.yaml")
     if narrowed:
-        config["scales"]["n"] = [0.33, 0.16, 1024]
-    model = SegmentationModel(config, nc=len(card.classes), verbose=False)
+        layers["scales"]["n"] = [0.33, 0.16, 1024]
+    model = SegmentationModel(layers, nc=len(config.classes), verbose=False)
     model.load_state_dict(weights)
-    options = {"imgsz": card.imgsz, "conf": card.min_score, "iou": 0.5, "agnostic_nms": True, "rect": True}
+    options = {
+        "imgsz": config.imgsz,
+        "conf": config.min_score,
+        "iou": 0.5,
+        "agnostic_nms": True,
+        "rect": True,
+    }
     threads = torch.get_num_threads()
     predictor = SegmentationPredictor(
         overrides=options | {"retina_masks": True, "save": False, "verbose": False}
@@ -57,7 +63,7 @@ def stock_deeplab(baseline: Run) -> Callable[[Path], object]:
         image = Image.open(path).convert("RGB")
         size_hw = image.height, image.width
         small = np.array(
-            image.resize(fitted_hw(size_hw, baseline.card.imgsz)[::-1], Image.Resampling.BILINEAR)
+            image.resize(fitted_hw(size_hw, baseline.config.imgsz)[::-1], Image.Resampling.BILINEAR)
         )
         logits = network(torch.from_numpy(small).permute(2, 0, 1)[None] / 255)
         return functional.interpolate(logits, size_hw, mode="bilinear").max(dim=1).indices
@@ -76,7 +82,7 @@ def main() -> None:
     predictors = {name: load(run.folder, name) for name in ("pytorch", *deployed)}
     if given.scores:
         for predictor in predictors.values():
-            scores = headline_scores(run.card, samples, compare(predictor, samples))
+            scores = headline_scores(run.config, samples, compare(predictor, samples))
             print(
                 f"{predictor.runtime.description:16}",
                 *(f"{name} {value:.4f}" for name, value in scores.items()),
@@ -88,7 +94,7 @@ def main() -> None:
     def one_by_one(predict: Callable[[Path], object]) -> Callable[[], object]:
         return lambda: [predict(path) for path in paths]
 
-    stock = (stock_deeplab if run.card.semantic else stock_yolo)(baseline)
+    stock = (stock_deeplab if run.config.semantic else stock_yolo)(baseline)
     contenders = {"stock baseline": one_by_one(stock)}
     for predictor in predictors.values():
         contenders[predictor.runtime.description] = one_by_one(predictor.predict)

@@ -19,7 +19,7 @@ from maskloop_core.formats import read_dataset, read_datasets, write_coco_file
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
 from maskloop_training.data.selection import training_and_validation
-from maskloop_training.training import Settings
+from maskloop_training.training import TrainingSettings
 
 BATCH = 8
 
@@ -65,7 +65,9 @@ def main() -> None:
     }
     steps = {name: steps_per_epoch(dataset) for name, dataset in datasets.items()}
     for name, dataset in datasets.items():
-        settings = Settings(given.model, batch=BATCH, epochs=round(given.epochs * steps["all"] / steps[name]))
+        settings = TrainingSettings(
+            given.model, batch=BATCH, epochs=round(given.epochs * steps["all"] / steps[name])
+        )
         train_and_score(dataset, test, given.out / name, settings)
 
 

@@ -19,7 +19,7 @@ from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import evaluate_decoder
 from maskloop_models.sam2.tuning import tune_decoder
 from maskloop_models.segmenters.catalog import ARCHITECTURES
-from maskloop_training.training import Settings, train
+from maskloop_training.training import TrainingSettings, train
 from tests.training.shapes import make_shapes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -74,7 +74,7 @@ def test_the_yolo_detector_learns_on_the_gpu(demo):
 @pytest.mark.parametrize("model", ARCHITECTURES)
 def test_a_segmenter_overfits_in_mixed_precision_and_predicts_as_on_the_cpu(model, tmp_path):
     shapes = make_shapes(tmp_path / "images")
-    run = train(shapes, tmp_path / "run", Settings(model, epochs=100, imgsz=96, pretrained=False))
+    run = train(shapes, tmp_path / "run", TrainingSettings(model, epochs=100, imgsz=96, pretrained=False))
     predictor, images = load(run.folder), np.random.default_rng(0).random((1, 3, 96, 96), np.float32)
 
     assert predictor.runtime.description == "PyTorch on CUDA"

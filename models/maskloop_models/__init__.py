@@ -24,4 +24,4 @@ def load(run: str | Path, runtime: str = "auto", threads: int | None = None, str
     from maskloop_models.segmenters.run import Run
 
     trained = Run.open(Path(run))
-    return Predictor(trained.card, open_runtime(trained, runtime, threads, streams))
+    return Predictor(trained.config, open_runtime(trained, runtime, threads, streams))

@@ -1,3 +1,4 @@
+import multiprocessing
 from dataclasses import replace
 
 import numpy as np
@@ -9,66 +10,77 @@ from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
 from maskloop_models.muon import orthogonalised
-from maskloop_models.segmenters.run import Card
+from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
-from maskloop_training.data.augment import random_view, rare_spots
-from maskloop_training.data.batches import Views, lay_out_steps, share_of
-from maskloop_training.data.pieces import prepare_pieces
+from maskloop_training.data.augment import augmented_tile, rare_spots
+from maskloop_training.data.batches import Batches, lay_out_steps, share_of
+from maskloop_training.data.tiles import prepare_tiles
 from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
 from maskloop_training.optimisers import follow_schedule, make_optimisers
 from maskloop_training.recipe import Augmentation
+from maskloop_training.trainer import _worker_context
 from maskloop_training.yolo import YoloObjective
 from tests.training.shapes import CLASSES, make_shapes
 
-CARD = Card("alss-yolo-seg", "full", CLASSES, 128, Tiling(), 0.25)
+CONFIG = SegmenterConfig("alss-yolo-seg", "full", CLASSES, 128, Tiling(), 0.25)
 
 
 @pytest.fixture(scope="module")
-def pieces(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pieces")
-    return prepare_pieces(make_shapes(folder).samples, CARD, folder / "pieces.bin", silent)
+def tiles(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiles")
+    return prepare_tiles(make_shapes(folder).samples, CONFIG, folder / "tiles.bin", silent)
 
 
 def share_in_step(pixels, instances):
-    """Return the IoU of the red pixels and the discs' masks, or None if the view shows too little of one."""
+    """Return the IoU of the red pixels and the discs' masks, or None if the tile shows too little of one."""
     red, labelled = pixels[..., 0] > 140, np.zeros(pixels.shape[:2], bool)
     for instance in instances:
         labelled |= instance.mask.to_array(labelled.shape) & (instance.label == "disc")
     return (red & labelled).sum() / (red | labelled).sum() if red.sum() > 500 else None
 
 
-def test_masks_follow_their_pixels_through_every_augmentation(pieces):
+def test_masks_follow_their_pixels_through_every_augmentation(tiles):
     how = Augmentation(mosaic=0.5, zoom=1.5, degrees=40, quarter_turns=True)
-    views = [random_view(pieces, 0, (96, 128), how, np.random.default_rng(seed)) for seed in range(60)]
-    ious = [iou for view in views if (iou := share_in_step(*view)) is not None]
+    made = [augmented_tile(tiles, 0, (96, 128), how, np.random.default_rng(seed)) for seed in range(60)]
+    ious = [iou for tile in made if (iou := share_in_step(*tile)) is not None]
     assert len(ious) > 30
     assert np.mean(ious) > 0.96
     assert min(ious) > 0.9
 
 
-def test_mosaics_seek_out_a_rare_class(pieces):
+def test_mosaics_seek_out_a_rare_class(tiles):
     stone = Instance("stone", Mask.filled(Window(2, 2, 10, 10)))
-    pieces = [replace(pieces[0], instances=(*pieces[0].instances, stone)), *pieces[1:]]
-    assert rare_spots(pieces) == [(0, stone.mask.box_xyxy)]
+    tiles = [replace(tiles[0], instances=(*tiles[0].instances, stone)), *tiles[1:]]
+    assert rare_spots(tiles) == [(0, stone.mask.box_xyxy)]
     for seed in range(10):
         rng = np.random.default_rng(seed)
-        view = random_view(pieces, 1, (96, 128), Augmentation(mosaic=1), rng, rare_spots(pieces))
-        assert [instance.label for instance in view.instances].count("stone") == 3
+        tile = augmented_tile(tiles, 1, (96, 128), Augmentation(mosaic=1), rng, rare_spots(tiles))
+        assert [instance.label for instance in tile.instances].count("stone") == 3
 
 
 def test_tiles_are_scaled_with_their_masks(tmp_path):
-    card = replace(CARD, tiling=Tiling((64, 64), 90))
-    pieces = prepare_pieces(make_shapes(tmp_path, 1).samples, card, tmp_path / "pieces.bin", silent)
-    assert [piece.size_hw for piece in pieces] == [(128, 128)] * 6
-    assert min(filter(None, (share_in_step(piece.pixels(), piece.instances) for piece in pieces))) > 0.9
+    config = replace(CONFIG, tiling=Tiling((64, 64), 90))
+    tiles = prepare_tiles(make_shapes(tmp_path, 1).samples, config, tmp_path / "tiles.bin", silent)
+    assert [tile.size_hw for tile in tiles] == [(128, 128)] * 6
+    assert min(filter(None, (share_in_step(tile.pixels(), tile.instances) for tile in tiles))) > 0.9
 
 
-def test_a_worker_process_makes_the_same_batch(pieces):
-    views, key = Views(pieces, CLASSES, (96, 128), PAPER_RECIPE.augmentation, YoloObjective, 0), (3, range(2))
-    loader = torch.utils.data.DataLoader(
-        views, batch_size=None, sampler=[key], num_workers=1, multiprocessing_context="forkserver"
+@pytest.mark.parametrize("methods", [["fork", "spawn", "forkserver"], ["spawn"]], ids=["unix", "windows"])
+def test_a_worker_process_makes_the_same_batch(tiles, methods, monkeypatch):
+    monkeypatch.setattr(multiprocessing, "get_all_start_methods", lambda: methods)
+    batches, key = (
+        Batches(tiles, CLASSES, (96, 128), PAPER_RECIPE.augmentation, YoloObjective, 0),
+        (3, range(2)),
     )
-    torch.testing.assert_close(list(loader), [views[key]])
+    loader = torch.utils.data.DataLoader(
+        batches,
+        batch_size=None,
+        sampler=[key],
+        num_workers=1,
+        multiprocessing_context=_worker_context(batches),
+    )
+    assert loader.multiprocessing_context.get_start_method() == methods[-1]
+    torch.testing.assert_close(list(loader), [batches[key]])
 
 
 def test_yolo_targets_keep_a_thin_part_and_a_nested_object():
@@ -83,7 +95,7 @@ def test_yolo_targets_keep_a_thin_part_and_a_nested_object():
 
 
 def test_deeplabs_phases_are_the_papers_and_no_batch_is_short():
-    steps = list(lay_out_steps(DEEPLAB_RECIPE, pieces=9))
+    steps = list(lay_out_steps(DEEPLAB_RECIPE, tiles=9))
     assert {(s.epoch < 50, s.frozen_backbone, len(s.positions)) for s in steps} == {
         (True, True, 8),
         (False, False, 4),

@@ -98,7 +98,7 @@ def test_training_leaves_its_history_and_pictures_and_no_pickle(run):
     assert not list(run.rglob("*.pt"))
 
 
-def test_the_card_and_the_weights_alone_are_the_model(run, shapes, tmp_path):
+def test_the_config_and_the_weights_alone_are_the_model(run, shapes, tmp_path):
     for name in ("model.json", "model.safetensors"):
         shutil.copy(run / name, tmp_path)
     image = shapes.samples[0].path
@@ -165,7 +165,7 @@ def test_a_model_that_disagrees_with_pytorch_is_not_written(run, tmp_path, monke
 
 def test_a_wide_frame_is_predicted_tile_by_tile(run, shapes):
     predictor = load(run)
-    tiled = replace(predictor, card=replace(predictor.card, tiling=Tiling(SIZE_HW, 200)))
+    tiled = replace(predictor, config=replace(predictor.config, tiling=Tiling(SIZE_HW, 200)))
     frame = np.hstack([read_rgb(sample.path) for sample in shapes.samples])
     true = [
         replace(instance, mask=instance.mask.shifted(index * SIZE_HW[1], 0))
@@ -178,7 +178,7 @@ def test_a_wide_frame_is_predicted_tile_by_tile(run, shapes):
 def test_evaluate_reports_the_papers_metrics_and_admits_to_training_images(run, labels, tmp_path):
     result = maskloop("evaluate", run, "--data", labels, "--out", tmp_path)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    headline = "iou" if Run.open(run).card.semantic else "mask_map50"
+    headline = "iou" if Run.open(run).config.semantic else "mask_map50"
     assert metrics["mean"][headline] > 0.8
     assert {"disc", "slab"} <= metrics["classes"].keys()
     assert min(metrics["parameters"], metrics["gflops"], metrics["fps"]) > 0

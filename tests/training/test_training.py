@@ -15,10 +15,10 @@ from maskloop_models import build
 from maskloop_training import trainer
 from maskloop_training.checkpoint import Checkpoint
 from maskloop_training.data.selection import training_and_validation
-from maskloop_training.training import Settings, train
+from maskloop_training.training import TrainingSettings, train
 from tests.training.shapes import make_shapes
 
-QUICK = Settings("alss-yolo-seg", epochs=2, imgsz=64, batch=2, device="cpu", pretrained=False)
+QUICK = TrainingSettings("alss-yolo-seg", epochs=2, imgsz=64, batch=2, device="cpu", pretrained=False)
 DEEPLAB_PAPER = replace(QUICK, model="improved-deeplabv3plus", paper_recipe=True, epochs=4)
 
 
@@ -87,7 +87,7 @@ def test_two_processes_learn_what_one_learns_from_the_same_chunks(shapes, tmp_pa
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     settings = replace(QUICK, batch=4, epochs=1, paper_recipe=True)
     train(shapes, tmp_path / "two", replace(settings, device="cpu,cpu"))
-    monkeypatch.setattr(trainer, "views_at_once", lambda *_: 2)
+    monkeypatch.setattr(trainer, "tiles_at_once", lambda *_: 2)
     start = interrupted(shapes, tmp_path / "one", settings, after_step=1)  # its only step
     name = "model.0.conv.weight"
     torch.manual_seed(0)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from maskloop_core.files import staged
-from maskloop_models.segmenters.run import Card, Run
+from maskloop_models.segmenters.run import Run, SegmenterConfig
 
 Row = dict[str, float]  # one epoch of the history
 
@@ -33,12 +33,12 @@ class Checkpoint:
             torch.save(vars(self), aside)
 
 
-def inherited_weights(parent: Run, card: Card, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
+def inherited_weights(parent: Run, config: SegmenterConfig, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
     """Take the parent's weights. In the layers with a row for each class, rows follow the classes' names."""
     old = parent.load_network().state_dict()
-    wider = replace(card, classes=(*card.classes, "")).build_network().state_dict()
-    background = [None] if card.semantic else []
-    old_rows, new_rows = [*background, *parent.card.classes], [*background, *card.classes]
+    wider = replace(config, classes=(*config.classes, "")).build_network().state_dict()
+    background = [None] if config.semantic else []
+    old_rows, new_rows = [*background, *parent.config.classes], [*background, *config.classes]
     weights = {}
     for name, tensor in fresh.items():
         per_class = wider[name].shape[:1] != tensor.shape[:1] and len(tensor) == len(new_rows)

@@ -23,12 +23,12 @@ def parse_devices(text: str) -> tuple[torch.device, ...]:
     return tuple(map(torch.device, names))
 
 
-def views_at_once(device: torch.device, size_hw: tuple[int, int]) -> int:
+def tiles_at_once(device: torch.device, size_hw: tuple[int, int]) -> int:
     """A larger batch is taken in chunks, whose gradients add up."""
     return max(2, _PIXELS_AT_ONCE[device.type] // (size_hw[0] * size_hw[1]))
 
 
 def loading_workers(device: torch.device) -> int:
-    """On a CPU, making a view costs a twentieth of learning from it."""
+    """On a CPU, making a tile costs a twentieth of learning from it."""
     cores = torch.get_num_threads()  # this process's share
     return min(8, cores - 1 if device.type == "cuda" else cores // 8)

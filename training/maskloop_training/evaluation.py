@@ -8,19 +8,14 @@ from numpy.typing import NDArray
 from maskloop_core.dataset import Sample
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Window
-from maskloop_core.metrics.precision import (
-    Comparison,
-    mean_ap,
-    pixel_confusion,
-    pixel_scores,
-    rank_predictions,
-)
+from maskloop_core.metrics.confusion import pixel_confusion, pixel_scores
+from maskloop_core.metrics.matching import Comparison
+from maskloop_core.metrics.precision import mean_ap
 from maskloop_core.progress import Progress, silent
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import Card
+from maskloop_models.segmenters.run import SegmenterConfig
 
 LOWEST_SCORE = 0.01  # where the precision-recall curves end
-FEWEST_TO_TUNE_ON = 30  # true objects
 _BAND_PIXELS = 1 << 24
 
 
@@ -29,13 +24,15 @@ def compare(predictor: Predictor, samples: Sequence[Sample], progress: Progress 
     images: list[Comparison] = []
     for done, sample in enumerate(samples):
         progress("Predicting", done, len(samples))
-        images.append((sample.instances, predictor.predict(sample.path, LOWEST_SCORE)))
+        images.append((sample.instances, predictor.predict(sample.path, LOWEST_SCORE, sample.bands)))
     return images
 
 
-def headline_scores(card: Card, samples: Sequence[Sample], images: Sequence[Comparison]) -> dict[str, float]:
-    if card.semantic:
-        iou, accuracy = pixel_scores(confusion_of_pixels(card.classes, samples, images))
+def headline_scores(
+    config: SegmenterConfig, samples: Sequence[Sample], images: Sequence[Comparison]
+) -> dict[str, float]:
+    if config.semantic:
+        iou, accuracy = pixel_scores(confusion_of_pixels(config.classes, samples, images))
         return {"miou": float(np.nanmean(iou)), "mean_pixel_accuracy": float(np.nanmean(accuracy))}
     return dict(zip(("mask_map50", "mask_map50_95"), mean_ap(images), strict=True))
 
@@ -53,18 +50,3 @@ def confusion_of_pixels(
             true, predicted = (label_map(side, classes, band) for side in sides)
             confusion += pixel_confusion(true, predicted, len(confusion))
     return confusion
-
-
-def best_min_score(images: Sequence[Comparison]) -> float | None:
-    """Return the threshold with the best F1 over all objects, or None if they are too few to tell."""
-    rankings = rank_predictions(images).values()
-    true_count = sum(ranking.true_count for ranking in rankings)
-    if true_count < FEWEST_TO_TUNE_ON:
-        return None
-    scores = np.concatenate([ranking.scores for ranking in rankings])
-    hits = np.concatenate([ranking.hits[:, 0] for ranking in rankings])
-    thresholds = np.arange(5, 80) / 100
-    shown = scores >= thresholds[:, None]
-    f1 = 2 * (shown & hits).sum(axis=1) / (shown.sum(axis=1) + true_count)
-    # The middle of the plateau carries over to new images better than its highest point.
-    return round(float(np.median(thresholds[f1 >= 0.98 * f1.max()])), 2) if f1.any() else None

@@ -15,7 +15,7 @@ from maskloop_core.metrics.precision import RECALL_STEPS, Ranking
 from maskloop_core.reports.overlays import class_colour, draw_overlay
 from maskloop_models.segmenters.framing import fitted_hw
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_training.data.batches import Views
+from maskloop_training.data.batches import Batches
 
 _PANEL_INCHES, _THUMBNAIL_PX, _SHOWN_IMAGES = 4.5, 400, 5
 
@@ -70,9 +70,9 @@ def plot_confusion(counts: NDArray[np.int64], classes: Sequence[str], unit: str,
     figure.savefig(path)
 
 
-def plot_training_views(views: Views, path: Path) -> None:
-    """Show the first augmented views with their labels, as the network gets them."""
-    cells = [draw_overlay(*views.view(0, position), views.classes) for position in range(8)]
+def plot_training_tiles(batches: Batches, path: Path) -> None:
+    """Show the first augmented tiles with their labels, as the network gets them."""
+    cells = [draw_overlay(*batches.augmented(0, position), batches.classes) for position in range(8)]
     Image.fromarray(np.vstack([np.hstack(cells[:4]), np.hstack(cells[4:])])).save(path, quality=90)
 
 
@@ -81,11 +81,11 @@ def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path
     rows = []
     for sample in samples[:: -(-len(samples) // _SHOWN_IMAGES)]:
         height, width = fitted_hw(sample.size_hw, _THUMBNAIL_PX)
-        small = read_rgb(sample.path, at_least_px=_THUMBNAIL_PX)
+        small = read_rgb(sample.path, bands=sample.bands, at_least_px=_THUMBNAIL_PX)
         small = np.asarray(cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
         pair = (
-            draw_overlay(small, instances, predictor.card.classes, sample.size_hw)
-            for instances in (sample.instances, predictor.predict(sample.path))
+            draw_overlay(small, instances, predictor.config.classes, sample.size_hw)
+            for instances in (sample.instances, predictor.predict(sample.path, bands=sample.bands))
         )
         margins = ((0, 4), (0, _THUMBNAIL_PX + 4 - width), (0, 0))
         rows.append(np.hstack([np.pad(cell, margins, constant_values=255) for cell in pair]))

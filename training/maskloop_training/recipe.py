@@ -17,9 +17,9 @@ from maskloop_models.segmenters.catalog import find_architecture
 class Augmentation:
     """Flips are always on."""
 
-    mosaic: float = 0.0  # how often a view is made of four images
+    mosaic: float = 0.0  # how often a tile is made of four images
     favour_rare: bool = False  # the other three of those show objects of rare classes
-    mixup: float = 0.0  # how often two views are blended
+    mixup: float = 0.0  # how often two tiles are blended
     zoom: float = 1.0  # the largest factor, in or out
     degrees: float = 0.0
     quarter_turns: bool = False
@@ -57,7 +57,7 @@ class Recipe:
 class Situation:
     """What a default recipe adapts to."""
 
-    pieces: int  # images or tiles in an epoch
+    tiles: int  # images or tiles in an epoch
     on_gpu: bool
     fine_tuning: bool
     pretrained: bool = True
@@ -66,10 +66,10 @@ class Situation:
         """A rate that suits random weights would wipe out what a trained run knows."""
         return fresh_rate / 5 if self.fine_tuning else fresh_rate
 
-    def epochs_for(self, cpu_views: int) -> int:
-        """Show the network about `cpu_views` images on a CPU, and ten times as many on a GPU."""
-        views, fewest = (10 * cpu_views, 50) if self.on_gpu else (cpu_views, 5)
-        return min(300, max(fewest, round(views / self.pieces)))
+    def epochs_for(self, cpu_tiles: int) -> int:
+        """Show the network about `cpu_tiles` images on a CPU, and ten times as many on a GPU."""
+        shown, fewest = (10 * cpu_tiles, 50) if self.on_gpu else (cpu_tiles, 5)
+        return min(300, max(fewest, round(shown / self.tiles)))
 
 
 class Objective(Protocol):
@@ -80,7 +80,7 @@ class Objective(Protocol):
 
     @staticmethod
     def targets(
-        views: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
+        tiles: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
     ) -> dict[str, Tensor]:
         """Encode the true instances of a batch."""
 

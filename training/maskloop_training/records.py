@@ -12,7 +12,7 @@ from maskloop_core.dataset import Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import write_atomically
 from maskloop_core.images import Pixels, content_digest, find_images, read_rgb
-from maskloop_training.data.pieces import Piece
+from maskloop_training.data.tiles import FittedTile
 from maskloop_training.recipe import Recipe
 
 RECORD_FILE, SAMPLES_FOLDER = "training.json", "samples"
@@ -31,8 +31,10 @@ def write_record(
         "version": 1,
         "settings": settings,
         "recipe": asdict(recipe),
-        "training_images": {sample.name: content_digest(sample.path) for sample in training},
-        "validation_images": {sample.name: content_digest(sample.path) for sample in validation},
+        "training_images": {sample.name: content_digest(sample.path, sample.bands) for sample in training},
+        "validation_images": {
+            sample.name: content_digest(sample.path, sample.bands) for sample in validation
+        },
         "parents_training_images": sorted(digests_trained_on(parent)) if parent else [],
     }
     write_atomically(folder / RECORD_FILE, json.dumps(record, indent=2, default=str).encode())
@@ -46,10 +48,10 @@ def digests_trained_on(folder: Path) -> set[str]:
     return {*record["training_images"].values(), *record.get("parents_training_images", ())}
 
 
-def write_samples(folder: Path, pieces: Sequence[Piece]) -> None:
-    """Keep some training pieces, so that deployment can calibrate and check a model without the dataset."""
+def write_samples(folder: Path, tiles: Sequence[FittedTile]) -> None:
+    """Keep some training tiles, so that deployment can calibrate and check a model without the dataset."""
     (folder / SAMPLES_FOLDER).mkdir(exist_ok=True)
-    with_objects = [piece for piece in pieces if piece.instances]
+    with_objects = [tile for tile in tiles if tile.instances]
     count = min(SAMPLE_COUNT, len(with_objects))
     for index in range(count):
         pixels = with_objects[index * len(with_objects) // count].pixels()

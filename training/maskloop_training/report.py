@@ -15,12 +15,13 @@ from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import write_atomically
 from maskloop_core.images import content_digest
-from maskloop_core.metrics.precision import Comparison, instance_confusion, pixel_scores, rank_predictions
+from maskloop_core.metrics.confusion import instance_confusion, pixel_scores
+from maskloop_core.metrics.matching import Comparison
+from maskloop_core.metrics.precision import rank_predictions
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
-from maskloop_core.splits import has_model_labels
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import Card, Run
+from maskloop_models.segmenters.run import Run, SegmenterConfig
 from maskloop_training import plots
 from maskloop_training.data.selection import fully_outlined
 from maskloop_training.evaluation import compare, confusion_of_pixels
@@ -28,14 +29,14 @@ from maskloop_training.records import digests_trained_on
 
 _TIMING_S = 2.0
 
-Scores = dict[str, float | None]  # None where the images give nothing to judge
+Metrics = dict[str, float | None]  # None where the images give nothing to score
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Evaluation:
     facts: dict[str, Any]
-    mean: Scores
-    classes: dict[str, Scores]
+    mean: Metrics
+    classes: dict[str, Metrics]
 
     def __str__(self) -> str:
         rows = [
@@ -52,24 +53,24 @@ class Report:
         return "\n".join([*(f"{name}: {value}" for name, value in self.facts.items()), "", *table])
 
 
-def judging_samples(run: Run, dataset: Dataset, split: Split | None, notes: Notes) -> tuple[Sample, ...]:
+def evaluation_samples(run: Run, dataset: Dataset, split: Split | None, notes: Notes) -> tuple[Sample, ...]:
     """Choose the given split, or else the most held-out one there is, less what the run trained on."""
     present = {sample.split for sample in dataset.samples}
     split = split or next((held for held in (Split.TEST, Split.VAL) if held in present), None)
     chosen = tuple(sample for sample in dataset.samples if split in (None, sample.split))
     samples = []
     for sample in fully_outlined(replace(dataset, samples=chosen), notes):
-        if has_model_labels(sample):
-            notes.left_out("unreviewed labels, which judge nothing", sample.name)
+        if not sample.reviewed:
+            notes.left_out("unreviewed labels, which cannot score a model", sample.name)
             continue
-        for label in sorted({instance.label for instance in sample.instances} - set(run.card.classes)):
+        for label in sorted({instance.label for instance in sample.instances} - set(run.config.classes)):
             notes.left_out(f"objects of {label!r}, a class that the model does not have", sample.name)
         samples.append(
-            replace(sample, instances=tuple(i for i in sample.instances if i.label in run.card.classes))
+            replace(sample, instances=tuple(i for i in sample.instances if i.label in run.config.classes))
         )
 
     trained_on = digests_trained_on(run.folder)
-    seen = {sample.name for sample in samples if content_digest(sample.path) in trained_on}
+    seen = {sample.name for sample in samples if content_digest(sample.path, sample.bands) in trained_on}
     keep_seen = split is Split.TRAIN or len(seen) == len(samples)
     for name in sorted(seen):
         notes.add("Scores flatter: the model trained on these" if keep_seen else "Left out, trained on", name)
@@ -77,7 +78,7 @@ def judging_samples(run: Run, dataset: Dataset, split: Split | None, notes: Note
     if not any(sample.instances for sample in samples):
         where = f"The {split} split" if split else "The dataset"
         raise MaskloopError(
-            f"{where} has no reviewed object of the model's classes ({', '.join(run.card.classes)}); "
+            f"{where} has no reviewed object of the model's classes ({', '.join(run.config.classes)}); "
             "give data that a person labelled with those."
         )
     return tuple(samples)
@@ -85,71 +86,73 @@ def judging_samples(run: Run, dataset: Dataset, split: Split | None, notes: Note
 
 def evaluate(
     run: Run, predictor: Predictor, samples: Sequence[Sample], folder: Path, progress: Progress = silent
-) -> Report:
+) -> Evaluation:
     """Write `metrics.json` and the plots into `folder`."""
-    card = run.card
+    config = run.config
     folder.mkdir(parents=True, exist_ok=True)
     images = compare(predictor, samples, progress)
     progress("Scoring", 0, 0)
     classes = (
-        _pixel_scores(card, samples, images, folder)
-        if card.semantic
-        else _instance_scores(card, images, folder)
+        _pixel_scores(config, samples, images, folder)
+        if config.semantic
+        else _instance_scores(config, images, folder)
     )
-    mean: Scores = {
+    mean: Metrics = {
         name: float(np.mean([value for scores in classes.values() if (value := scores[name]) is not None]))
         for name in next(iter(classes.values()))
     }
     plots.plot_predictions(predictor, samples, folder / "predictions.jpg")
     facts = {
-        "model": card.model,
-        "variant": card.variant,
+        "model": config.model,
+        "variant": config.variant,
         "images": len(samples),
-        "imgsz": card.imgsz,
-        "min_score": card.min_score,
-        **network_cost(card),
+        "imgsz": config.imgsz,
+        "min_score": config.min_score,
+        **network_cost(config),
         "runtime": predictor.runtime.description,
         "fps": round(_frames_per_second(predictor, samples), 1),
     }
     stored = {"version": 1, **facts, "mean": mean, "classes": classes}
     write_atomically(folder / "metrics.json", json.dumps(stored, indent=2, ensure_ascii=False).encode())
-    return Report(facts, mean, classes)
+    return Evaluation(facts, mean, classes)
 
 
-def network_cost(card: Card) -> dict[str, float]:
+def network_cost(config: SegmenterConfig) -> dict[str, float]:
     """Count unfused parameters, and two operations for each multiply-add on a square input."""
-    network = card.build_network().eval()
+    network = config.build_network().eval()
     with FlopCounterMode(display=False) as counter:
-        network(torch.zeros(1, 3, card.imgsz, card.imgsz))
+        network(torch.zeros(1, 3, config.imgsz, config.imgsz))
     parameters = sum(parameter.numel() for parameter in network.parameters())
     return {"parameters": parameters, "gflops": round(counter.get_total_flops() / 1e9, 2)}
 
 
-def _instance_scores(card: Card, images: Sequence[Comparison], folder: Path) -> dict[str, Scores]:
+def _instance_scores(
+    config: SegmenterConfig, images: Sequence[Comparison], folder: Path
+) -> dict[str, Metrics]:
     rankings = {"box": rank_predictions(images, "box"), "mask": rank_predictions(images, "mask")}
-    plots.plot_precision_recall(rankings, card.classes, folder / "pr-curves.png")
-    shown = [(true, [i for i in found if (i.score or 0) >= card.min_score]) for true, found in images]
+    plots.plot_precision_recall(rankings, config.classes, folder / "pr-curves.png")
+    shown = [(true, [i for i in found if (i.score or 0) >= config.min_score]) for true, found in images]
     plots.plot_confusion(
-        instance_confusion(shown, card.classes), card.classes, "objects", folder / "confusion.png"
+        instance_confusion(shown, config.classes), config.classes, "objects", folder / "confusion.png"
     )
-    classes: dict[str, Scores] = {}
+    classes: dict[str, Metrics] = {}
     for shape, by_class in rankings.items():
         for label, ranking in by_class.items():
-            values = (*ranking.at(card.min_score), ranking.ap50, ranking.ap50_95)
+            values = (*ranking.at(config.min_score), ranking.ap50, ranking.ap50_95)
             names = (f"{shape}_{name}" for name in ("p", "r", "f1", "map50", "map50_95"))
             classes.setdefault(label, {}).update(zip(names, values, strict=True))
     return classes
 
 
 def _pixel_scores(
-    card: Card, samples: Sequence[Sample], images: Sequence[Comparison], folder: Path
-) -> dict[str, Scores]:
-    confusion = confusion_of_pixels(card.classes, samples, images)
-    plots.plot_confusion(confusion, card.classes, "pixels", folder / "confusion.png")
+    config: SegmenterConfig, samples: Sequence[Sample], images: Sequence[Comparison], folder: Path
+) -> dict[str, Metrics]:
+    confusion = confusion_of_pixels(config.classes, samples, images)
+    plots.plot_confusion(confusion, config.classes, "pixels", folder / "confusion.png")
     return {
         label: {"iou": float(iou), "pixel_accuracy": None if np.isnan(accuracy) else float(accuracy)}
         for label, iou, accuracy in zip(
-            ("(background)", *card.classes), *pixel_scores(confusion), strict=True
+            ("(background)", *config.classes), *pixel_scores(confusion), strict=True
         )
         if not np.isnan(iou)
     }
@@ -159,6 +162,9 @@ def _frames_per_second(predictor: Predictor, samples: Sequence[Sample]) -> float
     """Time file to masks, one image at a time."""
     started, done = time.perf_counter(), 0
     while done < len(samples) and time.perf_counter() - started < _TIMING_S:
-        predictor.predict(samples[done].path)
+        predictor.predict(samples[done].path, bands=samples[done].bands)
         done += 1
     return done / (time.perf_counter() - started)
+
+
+judging_samples = evaluation_samples

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
+from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,11 @@ from maskloop_core.errors import MaskloopError
 from maskloop_models.runtimes.devices import fast_dtype
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import Card
+from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training.checkpoint import Checkpoint, Row
-from maskloop_training.data.batches import Batch, Step, Views, lay_out_steps, share_of
-from maskloop_training.data.pieces import count_labels
-from maskloop_training.devices import loading_workers, views_at_once
+from maskloop_training.data.batches import Batch, Batches, Step, lay_out_steps, share_of
+from maskloop_training.data.tiles import count_labels
+from maskloop_training.devices import loading_workers, tiles_at_once
 from maskloop_training.evaluation import compare, headline_scores
 from maskloop_training.optimisers import follow_schedule, make_optimisers
 from maskloop_training.recipe import Augmentation, Recipe
@@ -31,16 +32,16 @@ from maskloop_training.recipe import Augmentation, Recipe
 CHECKPOINT_EVERY_S = 30
 VALIDATIONS = 10
 _MAX_GRADIENT_NORM = 10.0
-_SETTLING_VIEWS, _FINAL_SETTLING_VIEWS = 16, 128
+_SETTLING_TILES, _FINAL_SETTLING_TILES = 16, 128
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class TrainingPlan:
     """Everything that a training process needs. The checkpoint holds its start, and later its result."""
 
-    card: Card
+    config: SegmenterConfig
     recipe: Recipe
-    views: Views
+    batches: Batches
     validation: tuple[Sample, ...]
     devices: tuple[torch.device, ...]
     checkpoint: Path
@@ -53,25 +54,27 @@ class Update(NamedTuple):
 
 
 class Trainer:
-    """One process of a job. Only the first validates, saves and reports."""
+    """One process of a plan. Only the first validates, saves and reports."""
 
-    def __init__(self, job: Job, rank: int = 0) -> None:
-        self.job, self.rank, self.device = job, rank, job.devices[rank]
-        self.state = Checkpoint.load(job.checkpoint)
-        self.network = job.card.build_network()
+    def __init__(self, plan: TrainingPlan, rank: int = 0) -> None:
+        self.plan, self.rank, self.device = plan, rank, plan.devices[rank]
+        self.state = Checkpoint.load(plan.checkpoint)
+        self.network = plan.config.build_network()
         self.network.load_state_dict(self.state.weights)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        counts = count_labels(job.views.pieces)
-        self.objective = job.views.objective(self.network, [counts[label] for label in job.card.classes])
-        self.fixed_norms = _pooled_norms(self.network) if job.recipe.fixed_pooled_norms else []
+        counts = count_labels(plan.batches.tiles)
+        self.objective = plan.batches.objective(
+            self.network, [counts[label] for label in plan.config.classes]
+        )
+        self.fixed_norms = _pooled_norms(self.network) if plan.recipe.fixed_pooled_norms else []
         self.dtype = fast_dtype(self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.dtype is torch.float16)
-        self.optimisers = make_optimisers(self.network, job.recipe, self.dtype)
+        self.optimisers = make_optimisers(self.network, plan.recipe, self.dtype)
         for optimiser, saved in zip(self.optimisers, self.state.optimisers, strict=False):
             optimiser.load_state_dict(saved)
 
     def run(self, report: Callable[[Update], None]) -> None:
-        steps = list(lay_out_steps(self.job.recipe, len(self.job.views.pieces)))
+        steps = list(lay_out_steps(self.plan.recipe, len(self.plan.batches.tiles)))
         remaining, saved_at = steps[self.state.step :], time.monotonic()
         batches = self._batches(remaining)
         for frozen, phase in groupby(remaining, key=lambda step: step.frozen_backbone):
@@ -87,20 +90,17 @@ class Trainer:
                         report(Update(self.state.step, len(steps), history))
 
     def _chunks(self, step: Step) -> list[range]:
-        at_once = views_at_once(self.device, self.job.views.size_hw)
-        return share_of(step.positions, self.rank, len(self.job.devices), at_once)
+        at_once = tiles_at_once(self.device, self.plan.batches.size_hw)
+        return share_of(step.positions, self.rank, len(self.plan.devices), at_once)
 
     def _batches(self, steps: list[Step]) -> Iterator[Batch]:
         workers = loading_workers(self.device)
-        # Forking is unsafe once CUDA is in use, and spawned workers would import PyTorch one after another.
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, self.job.views.objective.__module__])
         yield from torch.utils.data.DataLoader(
-            self.job.views,
+            self.plan.batches,
             batch_size=None,
             sampler=[(step.epoch, chunk) for step in steps for chunk in self._chunks(step)],
             num_workers=workers,
-            multiprocessing_context=context if workers else None,
+            multiprocessing_context=_worker_context(self.plan.batches) if workers else None,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # leaves the dropout's random numbers alone
         )
@@ -110,7 +110,7 @@ class Trainer:
         """DistributedDataParallel fixes which parameters learn, so each phase has its own."""
         if frozen_backbone:
             self.network.get_submodule("backbone").requires_grad_(False)
-        yield DistributedDataParallel(self.network) if len(self.job.devices) > 1 else self.network
+        yield DistributedDataParallel(self.network) if len(self.plan.devices) > 1 else self.network
         if frozen_backbone:
             self.network.get_submodule("backbone").requires_grad_(True)
 
@@ -120,8 +120,8 @@ class Trainer:
             return module(batch)
 
     def _learn(self, learner: nn.Module, step: Step, batches: Iterator[Batch]) -> float:
-        torch.manual_seed(hash((self.job.views.seed, self.state.step, self.rank)))
-        follow_schedule(self.optimisers, self.job.recipe, step.done)
+        torch.manual_seed(hash((self.plan.batches.seed, self.state.step, self.rank)))
+        follow_schedule(self.optimisers, self.plan.recipe, step.done)
         learner.train()
         for norm in self.fixed_norms:
             norm.eval()
@@ -150,22 +150,22 @@ class Trainer:
 
     def _close_epoch(self, epoch: int) -> list[Row] | None:
         """Record the epoch, and return the history if it is time to show it."""
-        state, epochs = self.state, self.job.recipe.epochs
+        state, epochs = self.state, self.plan.recipe.epochs
         state.history.append({"epoch": epoch, "loss": sum(state.losses) / len(state.losses)})
         state.losses.clear()
         if epoch < epochs and epoch % math.ceil(epochs / VALIDATIONS):
             return None
-        self._settle_batch_norms(_FINAL_SETTLING_VIEWS if epoch == epochs else _SETTLING_VIEWS)
-        if self.job.validation:
-            predictor = Predictor(self.job.card, PyTorchRuntime(self.network))
+        self._settle_batch_norms(_FINAL_SETTLING_TILES if epoch == epochs else _SETTLING_TILES)
+        if self.plan.validation:
+            predictor = Predictor(self.plan.config, PyTorchRuntime(self.network))
             state.history[-1] |= headline_scores(
-                self.job.card, self.job.validation, compare(predictor, self.job.validation)
+                self.plan.config, self.plan.validation, compare(predictor, self.plan.validation)
             )
         return state.history
 
     @torch.no_grad()
-    def _settle_batch_norms(self, most_views: int) -> None:
-        """Measure their statistics afresh, on plain views and without dropout, as prediction will meet them.
+    def _settle_batch_norms(self, most_tiles: int) -> None:
+        """Measure their statistics afresh, on plain tiles and without dropout, as prediction will meet them.
 
         Their running averages lag so far behind a short training that the network would find nothing.
         """
@@ -174,15 +174,24 @@ class Trainer:
             if isinstance(module, nn.BatchNorm2d) and module not in self.fixed_norms:
                 module.train().reset_running_stats()
                 module.momentum = None  # a plain mean
-        views = replace(self.job.views, augmentation=Augmentation())
-        count = min(most_views, max(2, len(views.pieces)))
-        for chunk in share_of(range(count), 0, 1, min(16, views_at_once(self.device, views.size_hw))):
-            self._forward(self.network, views[0, chunk][0])
+        plain = replace(self.plan.batches, augmentation=Augmentation())
+        count = min(most_tiles, max(2, len(plain.tiles)))
+        for chunk in share_of(range(count), 0, 1, min(16, tiles_at_once(self.device, plain.size_hw))):
+            self._forward(self.network, plain[0, chunk][0])
 
     def _save(self) -> None:
         self.state.weights = self.network.state_dict()
         self.state.optimisers = [optimiser.state_dict() for optimiser in self.optimisers]
-        self.state.save(self.job.checkpoint)
+        self.state.save(self.plan.checkpoint)
+
+
+def _worker_context(batches: Batches) -> BaseContext:
+    """Forking is unsafe once CUDA is in use, and spawned workers import PyTorch one after another."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():  # Windows
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, batches.objective.__module__])
+    return context
 
 
 def _pooled_norms(network: nn.Module) -> list[nn.Module]:

@@ -11,6 +11,7 @@ import torch
 
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
+from maskloop_core.metrics.threshold import Matches
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling
@@ -18,19 +19,19 @@ from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.catalog import FULL, find_architecture
 from maskloop_models.segmenters.framing import SIZE_STEP
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import CARD_FILE, Card, Run
+from maskloop_models.segmenters.run import CONFIG_FILE, Run, SegmenterConfig
 from maskloop_training import plots
 from maskloop_training.checkpoint import Checkpoint, inherited_weights
-from maskloop_training.data.batches import Views
-from maskloop_training.data.pieces import prepare_pieces, typical_hw
+from maskloop_training.data.batches import Batches
 from maskloop_training.data.selection import training_and_validation
+from maskloop_training.data.tiles import prepare_tiles, typical_hw
 from maskloop_training.devices import parse_devices
-from maskloop_training.distributed import run_job
-from maskloop_training.evaluation import best_min_score, compare
+from maskloop_training.distributed import run_plan
+from maskloop_training.evaluation import compare
 from maskloop_training.monitor import Monitor
 from maskloop_training.recipe import Recipe, Situation, method_of
 from maskloop_training.records import write_record, write_samples
-from maskloop_training.trainer import Job
+from maskloop_training.trainer import TrainingPlan
 
 CPU_IMGSZ = 320
 SMALLEST_IMGSZ, LARGEST_IMGSZ = 64, 2048
@@ -39,7 +40,7 @@ WORK_FOLDER = "unfinished"
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class TrainingSettings:
     model: str
     variant: str | None = None
     paper_recipe: bool = False
@@ -55,12 +56,12 @@ class Settings:
 def train(
     dataset: Dataset,
     folder: Path,
-    settings: Settings,
+    settings: TrainingSettings,
     progress: Progress = silent,
     say: Callable[[str], None] = print,
 ) -> Run:
     """Train into `folder`. If the same training was interrupted there, go on from its checkpoint."""
-    if (folder / CARD_FILE).exists():
+    if (folder / CONFIG_FILE).exists():
         raise MaskloopError(
             f"{folder} already holds a trained model; choose another --out, and add --from to build on it."
         )
@@ -68,7 +69,7 @@ def train(
     parent = Run.open(settings.start_from) if settings.start_from else None
     notes = Notes()
     training, validation = training_and_validation(dataset, settings.seed, notes, progress)
-    card = _card(training, settings, parent, on_gpu=devices[0].type == "cuda")
+    config = _config(training, settings, parent, on_gpu=devices[0].type == "cuda")
     for line in notes.summary():
         say(line)
 
@@ -76,34 +77,36 @@ def train(
     work.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(work / "lock", blocking=False):
-            job = _job(training, validation, card, settings, devices, work, progress)
-            _start_or_resume(job, settings, parent, say)
+            plan = _plan(training, validation, config, settings, devices, work, progress)
+            _start_or_resume(plan, settings, parent, say)
             write_record(
-                folder, asdict(settings), job.recipe, training.samples, validation, settings.start_from
+                folder, asdict(settings), plan.recipe, training.samples, validation, settings.start_from
             )
-            write_samples(folder, job.views.pieces)
-            plots.plot_training_views(job.views, folder / "training-views.jpg")
+            write_samples(folder, plan.batches.tiles)
+            plots.plot_training_tiles(plan.batches, folder / "training-views.jpg")
             say(
-                f"{card.model}: {len(training.samples)} training and {len(validation)} validation images, "
-                f"{job.recipe.epochs} epochs at {card.imgsz} px on {', '.join(map(str, devices))}"
+                f"{config.model}: {len(training.samples)} training and {len(validation)} validation images, "
+                f"{plan.recipe.epochs} epochs at {config.imgsz} px on {', '.join(map(str, devices))}"
             )
-            run_job(job, Monitor(folder, job.recipe.epochs, progress, say))
-            run = _finish(job, folder, validation or training.samples)
+            run_plan(plan, Monitor(folder, plan.recipe.epochs, progress, say))
+            run = _finish(plan, folder, validation or training.samples)
     except filelock.Timeout:
         raise MaskloopError(f"Another training is running in {folder}; choose another --out.") from None
     shutil.rmtree(work)
     return run
 
 
-def _card(training: Dataset, settings: Settings, parent: Run | None, on_gpu: bool) -> Card:
-    variant = settings.variant or (parent.card.variant if parent else FULL)
-    if parent and (parent.card.model, parent.card.variant) != (settings.model, variant):
+def _config(
+    training: Dataset, settings: TrainingSettings, parent: Run | None, on_gpu: bool
+) -> SegmenterConfig:
+    variant = settings.variant or (parent.config.variant if parent else FULL)
+    if parent and (parent.config.model, parent.config.variant) != (settings.model, variant):
         raise MaskloopError(
-            f"{parent.folder} is {parent.card.model} ({parent.card.variant}); fine-tune it as that model."
+            f"{parent.folder} is {parent.config.model} ({parent.config.variant}); fine-tune it as that model."
         )
     architecture = find_architecture(settings.model, variant)
     usual_imgsz = architecture.paper_imgsz if on_gpu or settings.paper_recipe else CPU_IMGSZ
-    imgsz = settings.imgsz or (parent.card.imgsz if parent else usual_imgsz)
+    imgsz = settings.imgsz or (parent.config.imgsz if parent else usual_imgsz)
     if imgsz % SIZE_STEP or not SMALLEST_IMGSZ <= imgsz <= LARGEST_IMGSZ:
         nearest = min(LARGEST_IMGSZ, max(SMALLEST_IMGSZ, round(imgsz / SIZE_STEP) * SIZE_STEP))
         raise MaskloopError(
@@ -111,66 +114,73 @@ def _card(training: Dataset, settings: Settings, parent: Run | None, on_gpu: boo
             f"try {nearest}."
         )
     min_score = 0.0 if architecture.semantic else DEFAULT_MIN_SCORE
-    return Card(settings.model, variant, training.classes, imgsz, Tiling.choose(training, imgsz), min_score)
+    return SegmenterConfig(
+        settings.model, variant, training.classes, imgsz, Tiling.choose(training, imgsz), min_score
+    )
 
 
-def _job(
+def _plan(
     training: Dataset,
     validation: tuple[Sample, ...],
-    card: Card,
-    settings: Settings,
+    config: SegmenterConfig,
+    settings: TrainingSettings,
     devices: tuple[torch.device, ...],
     work: Path,
     progress: Progress,
-) -> Job:
-    pieces = prepare_pieces(training.samples, card, work / "pieces.bin", progress)
-    method = method_of(card.model)
+) -> TrainingPlan:
+    tiles = prepare_tiles(training.samples, config, work / "tiles.bin", progress)
+    method = method_of(config.model)
     situation = Situation(
-        len(pieces), devices[0].type == "cuda", bool(settings.start_from), settings.pretrained
+        len(tiles), devices[0].type == "cuda", bool(settings.start_from), settings.pretrained
     )
     recipe = method.paper_recipe if settings.paper_recipe else method.default_recipe(situation)
     recipe = _adjusted(recipe, settings)
-    views = Views(
-        pieces, card.classes, typical_hw(pieces), recipe.augmentation, recipe.objective, settings.seed
+    batches = Batches(
+        tiles, config.classes, typical_hw(tiles), recipe.augmentation, recipe.objective, settings.seed
     )
-    return Job(card, recipe, views, validation, devices, work / "checkpoint.pt")
+    return TrainingPlan(config, recipe, batches, validation, devices, work / "checkpoint.pt")
 
 
-def _adjusted(recipe: Recipe, settings: Settings) -> Recipe:
+def _adjusted(recipe: Recipe, settings: TrainingSettings) -> Recipe:
     phases = tuple(replace(phase, batch=settings.batch or phase.batch) for phase in recipe.phases)
     return replace(recipe, epochs=settings.epochs or recipe.epochs, phases=phases)
 
 
-def _start_or_resume(job: Job, settings: Settings, parent: Run | None, say: Callable[[str], None]) -> None:
-    labels = [piece.instances for piece in job.views.pieces]
-    description = repr((job.card, job.recipe, replace(settings, device=""), labels))
+def _start_or_resume(
+    plan: TrainingPlan, settings: TrainingSettings, parent: Run | None, say: Callable[[str], None]
+) -> None:
+    labels = [tile.instances for tile in plan.batches.tiles]
+    description = repr((plan.config, plan.recipe, replace(settings, device=""), labels))
     fingerprint = hashlib.sha256(description.encode()).hexdigest()
-    if job.checkpoint.exists() and (saved := Checkpoint.load(job.checkpoint)).step:
+    if plan.checkpoint.exists() and (saved := Checkpoint.load(plan.checkpoint)).step:
         if saved.fingerprint != fingerprint:
             raise MaskloopError(
-                f"{job.checkpoint.parent} is from a training with other settings or data; repeat that "
+                f"{plan.checkpoint.parent} is from a training with other settings or data; repeat that "
                 "command to resume it, or delete the folder to start afresh."
             )
-        say(f"Resuming after {len(saved.history)} of {job.recipe.epochs} epochs")
+        say(f"Resuming after {len(saved.history)} of {plan.recipe.epochs} epochs")
         return
     torch.manual_seed(settings.seed)
-    network = job.card.build_network()
+    network = plan.config.build_network()
     if parent:
-        network.load_state_dict(inherited_weights(parent, job.card, network.state_dict()))
-    elif settings.pretrained and (load_pretrained := method_of(job.card.model).load_pretrained):
+        network.load_state_dict(inherited_weights(parent, plan.config, network.state_dict()))
+    elif settings.pretrained and (load_pretrained := method_of(plan.config.model).load_pretrained):
         load_pretrained(network)
-    Checkpoint(fingerprint, network.state_dict()).save(job.checkpoint)
+    Checkpoint(fingerprint, network.state_dict()).save(plan.checkpoint)
 
 
-def _finish(job: Job, folder: Path, shown: tuple[Sample, ...]) -> Run:
-    card = job.card
-    network = card.build_network()
-    network.load_state_dict(Checkpoint.load(job.checkpoint).weights)
-    runtime = PyTorchRuntime(network.to(job.devices[0]))
-    if not card.semantic:
-        min_score = best_min_score(compare(Predictor(card, runtime), job.validation))
-        card = replace(card, min_score=min_score or card.min_score)
-    plots.plot_predictions(Predictor(card, runtime), shown, folder / "predictions.jpg")
-    run = Run(folder, card)
+def _finish(plan: TrainingPlan, folder: Path, shown: tuple[Sample, ...]) -> Run:
+    config = plan.config
+    network = config.build_network()
+    network.load_state_dict(Checkpoint.load(plan.checkpoint).weights)
+    runtime = PyTorchRuntime(network.to(plan.devices[0]))
+    if not config.semantic:
+        matches = Matches.of(compare(Predictor(config, runtime), plan.validation))
+        config = replace(config, min_score=matches.best(config.min_score, "f1").threshold)
+    plots.plot_predictions(Predictor(config, runtime), shown, folder / "predictions.jpg")
+    run = Run(folder, config)
     run.save(network)
     return run
+
+
+Settings = TrainingSettings

@@ -23,7 +23,7 @@ _LOSS_SETTINGS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, overlap_mask=False)
 
 def default_recipe(situation: Situation) -> Recipe:
     return Recipe(
-        epochs=situation.epochs_for(cpu_views=8000),
+        epochs=situation.epochs_for(cpu_tiles=8000),
         phases=(Phase(1.0, batch=16 if situation.on_gpu else 8),),
         augmentation=Augmentation(
             mosaic=0.5,
@@ -60,10 +60,10 @@ class YoloObjective:
 
     @staticmethod
     def targets(
-        views: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
+        tiles: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
     ) -> dict[str, Tensor]:
-        owners = [index for index, view in enumerate(views) for _ in view]
-        instances = [instance for view in views for instance in view]
+        owners = [index for index, tile in enumerate(tiles) for _ in tile]
+        instances = [instance for tile in tiles for instance in tile]
         corners = torch.tensor([instance.mask.box_xyxy for instance in instances]).reshape(-1, 2, 2)
         corners = corners / torch.tensor(size_hw[::-1])
         return {

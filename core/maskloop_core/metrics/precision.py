@@ -73,10 +73,3 @@ def mean_ap(images: Iterable[Comparison], shape: Shape = "mask") -> tuple[float,
     rankings = rank_predictions(images, shape).values()
     count = max(len(rankings), 1)
     return sum(r.ap50 for r in rankings) / count, sum(r.ap50_95 for r in rankings) / count
-
-
-from maskloop_core.metrics.confusion import (  # noqa: E402, F401
-    instance_confusion,
-    pixel_confusion,
-    pixel_scores,
-)

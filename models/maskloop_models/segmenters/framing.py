@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_rgb
 
@@ -25,15 +26,17 @@ def padded_hw(size_hw: tuple[int, int]) -> tuple[int, int]:
     return height, width
 
 
-def read_fitted(image: Path | Pixels, size_hw: tuple[int, int], window: Window, imgsz: int) -> Pixels:
+def read_fitted(
+    image: Path | Pixels, size_hw: tuple[int, int], window: Window, imgsz: int, bands: Bands = ()
+) -> Pixels:
     """Return a window of an image whose size is `size_hw`, scaled to `imgsz`."""
     height, width = fitted_hw(window.size_hw, imgsz)
     if isinstance(image, np.ndarray):
         pixels = image[window.slices]
     elif window == Window.whole(size_hw):
-        pixels = read_rgb(image, at_least_px=min(height, width))
+        pixels = read_rgb(image, bands=bands, at_least_px=min(height, width))
     else:
-        pixels = read_rgb(image, window)
+        pixels = read_rgb(image, window, bands=bands)
     # Bilinear sampling is several times faster, and skips no pixel down to half size.
     method = cv2.INTER_AREA if pixels.shape[1] > 2 * width else cv2.INTER_LINEAR
     return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8)

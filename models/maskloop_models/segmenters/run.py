@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 FORMAT_VERSION = 1
-CARD_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+CONFIG_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 DEPLOYED_FILES = {
     "onnx": "model.onnx",
     "onnx-fp16": "model-fp16.onnx",
@@ -27,7 +27,7 @@ DEPLOYED_FILES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Card:
+class SegmenterConfig:
     """Everything but the weights that prediction needs."""
 
     model: str
@@ -48,14 +48,14 @@ class Card:
 @dataclass(frozen=True, slots=True)
 class Run:
     folder: Path
-    card: Card
+    config: SegmenterConfig
 
     @classmethod
     def open(cls, folder: Path) -> Run:
-        path = folder / CARD_FILE
+        path = folder / CONFIG_FILE
         if not path.is_file():
             raise MaskloopError(
-                f"{folder} has no {CARD_FILE}; give the folder of a finished `maskloop train`. "
+                f"{folder} has no {CONFIG_FILE}; give the folder of a finished `maskloop train`. "
                 "An interrupted training goes on when its command is repeated."
             )
         try:
@@ -63,7 +63,7 @@ class Run:
             if stored["version"] != FORMAT_VERSION:
                 raise MaskloopError(f"{path} has format version {stored['version']}; upgrade maskloop.")
             find_architecture(stored["model"], stored["variant"])
-            card = Card(
+            config = SegmenterConfig(
                 stored["model"],
                 stored["variant"],
                 tuple(stored["classes"]),
@@ -73,29 +73,29 @@ class Run:
             )
         except (KeyError, TypeError, ValueError) as error:
             raise MaskloopError(f"{path} does not describe a maskloop model ({error!r}).") from error
-        return cls(folder, card)
+        return cls(folder, config)
 
     def deployed(self, file_format: str) -> Path:
         return self.folder / "deploy" / DEPLOYED_FILES[file_format]
 
     def save(self, network: nn.Module) -> None:
-        """Write the card last: it marks the run as finished."""
+        """Write the config last: it marks the run as finished."""
         from safetensors.torch import save
 
         tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
         write_atomically(self.folder / WEIGHTS_FILE, save(tensors))
-        stored = {"version": FORMAT_VERSION, **asdict(self.card), "tiling": self.card.tiling.to_json()}
-        write_atomically(self.folder / CARD_FILE, json.dumps(stored, indent=2, ensure_ascii=False).encode())
+        stored = {"version": FORMAT_VERSION, **asdict(self.config), "tiling": self.config.tiling.to_json()}
+        write_atomically(self.folder / CONFIG_FILE, json.dumps(stored, indent=2, ensure_ascii=False).encode())
 
     def load_network(self) -> nn.Module:
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        network, path = self.card.build_network(), self.folder / WEIGHTS_FILE
+        network, path = self.config.build_network(), self.folder / WEIGHTS_FILE
         try:
             network.load_state_dict(load_file(path))
         except (RuntimeError, SafetensorError) as error:
             raise MaskloopError(
-                f"{path} is damaged or does not match {CARD_FILE}; copy both again."
+                f"{path} is damaged or does not match {CONFIG_FILE}; copy both again."
             ) from error
         return network.eval()

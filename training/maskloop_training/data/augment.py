@@ -1,4 +1,4 @@
-"""Random views of the training pieces. Masks are moved as pixels, so boxes stay tight under any rotation."""
+"""Random variations of training tiles. Masks move as pixels, so boxes stay tight under any rotation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import Pixels
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import PADDING_GREY
-from maskloop_training.data.pieces import Piece, count_labels
+from maskloop_training.data.tiles import FittedTile, count_labels
 from maskloop_training.recipe import Augmentation
 
 _RARER = 3
@@ -21,63 +21,63 @@ _RARER = 3
 Matrix = NDArray[np.float64]
 
 
-class View(NamedTuple):
+class AugmentedTile(NamedTuple):
     pixels: Pixels
     instances: list[Instance]
 
 
 class Spot(NamedTuple):
-    piece: int
-    box: Window | None = None  # what must be in view, if anything
+    tile: int
+    box: Window | None = None  # what must be shown, if anything
 
 
-def rare_spots(pieces: Sequence[Piece]) -> list[Spot]:
+def rare_spots(tiles: Sequence[FittedTile]) -> list[Spot]:
     """Return the objects of every class that is several times rarer than the commonest."""
-    counts = count_labels(pieces)
+    counts = count_labels(tiles)
     rare = {label for label, count in counts.items() if _RARER * count < max(counts.values())}
     return [
         Spot(index, instance.mask.box_xyxy)
-        for index, piece in enumerate(pieces)
-        for instance in piece.instances
+        for index, tile in enumerate(tiles)
+        for instance in tile.instances
         if instance.label in rare
     ]
 
 
-def random_view(
-    pieces: Sequence[Piece],
+def augmented_tile(
+    tiles: Sequence[FittedTile],
     index: int,
     size_hw: tuple[int, int],
     how: Augmentation,
     rng: np.random.Generator,
     favoured: Sequence[Spot] = (),
-) -> View:
-    """Show the piece at `index`. A mosaic or a blend adds others: the `favoured` spots, or any."""
+) -> AugmentedTile:
+    """Show the tile at `index`. A mosaic or a blend adds others: the `favoured` spots, or any."""
 
     def another() -> Spot:
         # The floor keeps a handful of objects from filling every mosaic.
-        if favoured and (drawn := int(rng.integers(max(len(favoured), len(pieces) // 4)))) < len(favoured):
+        if favoured and (drawn := int(rng.integers(max(len(favoured), len(tiles) // 4)))) < len(favoured):
             return favoured[drawn]
-        return Spot(int(rng.integers(len(pieces))))
+        return Spot(int(rng.integers(len(tiles))))
 
-    def collage(first: Spot) -> View:
+    def collage(first: Spot) -> AugmentedTile:
         spots = [first, *(another() for _ in range(3 if rng.random() < how.mosaic else 0))]
-        return _collage(pieces, spots, size_hw, how, rng)
+        return _collage(tiles, spots, size_hw, how, rng)
 
     pixels, instances = collage(Spot(index))
     if rng.random() < how.mixup:
         other, share = collage(another()), rng.beta(32, 32)
         cv2.addWeighted(pixels, share, other.pixels, 1 - share, 0, dst=pixels)
         instances += other.instances
-    return View(_recoloured(pixels, how, rng), instances)
+    return AugmentedTile(_recoloured(pixels, how, rng), instances)
 
 
 def _collage(
-    pieces: Sequence[Piece],
+    tiles: Sequence[FittedTile],
     spots: Sequence[Spot],
     size_hw: tuple[int, int],
     how: Augmentation,
     rng: np.random.Generator,
-) -> View:
+) -> AugmentedTile:
     height, width = size_hw
     panes = [Window.whole(size_hw)]
     if len(spots) > 1:
@@ -86,20 +86,20 @@ def _collage(
             Window(x0, y0, x1, y1) for y0, y1 in ((0, y), (y, height)) for x0, x1 in ((0, x), (x, width))
         ]
         panes.sort(key=lambda pane: -pane.size_hw[0] * pane.size_hw[1])
-    view = View(np.empty((height, width, 3), np.uint8), [])
+    canvas = AugmentedTile(np.empty((height, width, 3), np.uint8), [])
     for pane, spot in zip(panes, spots, strict=True):
-        piece = pieces[spot.piece]
-        linear, shift = _placement(piece.size_hw, spot.box, pane.size_hw, how, rng)
-        view.pixels[pane.slices] = _warped(piece.pixels(), linear, shift, pane.size_hw, PADDING_GREY)
-        view.instances.extend(
+        tile = tiles[spot.tile]
+        linear, shift = _placement(tile.size_hw, spot.box, pane.size_hw, how, rng)
+        canvas.pixels[pane.slices] = _warped(tile.pixels(), linear, shift, pane.size_hw, PADDING_GREY)
+        canvas.instances.extend(
             replace(instance, mask=instance.mask.shifted(pane.x0, pane.y0))
-            for instance in _moved(piece.instances, linear, shift, Window.whole(pane.size_hw))
+            for instance in _moved(tile.instances, linear, shift, Window.whole(pane.size_hw))
         )
-    return view
+    return canvas
 
 
 def _placement(
-    piece_hw: tuple[int, int],
+    tile_hw: tuple[int, int],
     subject: Window | None,
     pane_hw: tuple[int, int],
     how: Augmentation,
@@ -110,7 +110,7 @@ def _placement(
     angle = np.radians(90 * turns + rng.uniform(-how.degrees, how.degrees))
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear = how.zoom ** rng.uniform(-1, 1) * rotation * rng.choice([-1, 1], 2)
-    low, high = _extent(Window.whole(piece_hw), linear)
+    low, high = _extent(Window.whole(tile_hw), linear)
     slack = pane_hw[::-1] - (high - low)
     corner = rng.random(2) * slack
     if subject:

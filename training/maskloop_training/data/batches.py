@@ -1,4 +1,4 @@
-"""Every step of a training, laid out in advance. A view depends only on the seed and its place in that order,
+"""Every step of a training, laid out in advance. A tile depends only on the seed and its place in that order,
 so a resumed training sees what an uninterrupted one would have, however many processes share the work.
 """
 
@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from maskloop_training.data.augment import Spot, View, random_view, rare_spots
-from maskloop_training.data.pieces import Piece
+from maskloop_training.data.augment import AugmentedTile, Spot, augmented_tile, rare_spots
+from maskloop_training.data.tiles import FittedTile
 from maskloop_training.recipe import Augmentation, Objective, Recipe
 
 Batch = tuple[Tensor, dict[str, Tensor]]  # (N, H, W, 3) uint8 images, and the objective's targets
@@ -28,12 +28,12 @@ class Step(NamedTuple):
     ends_epoch: bool
 
 
-def lay_out_steps(recipe: Recipe, pieces: int) -> Iterator[Step]:
+def lay_out_steps(recipe: Recipe, tiles: int) -> Iterator[Step]:
     ends = np.cumsum([phase.share for phase in recipe.phases])
     for epoch in range(recipe.epochs):
         phase = recipe.phases[np.searchsorted(ends, (epoch + 0.5) / recipe.epochs)]
-        batch = max(2, min(phase.batch, pieces))
-        count = math.ceil(pieces / batch)
+        batch = max(2, min(phase.batch, tiles))
+        count = math.ceil(tiles / batch)
         for index in range(count):
             done = (epoch + (index + 1) / count) / recipe.epochs
             positions = range(index * batch, (index + 1) * batch)
@@ -43,7 +43,7 @@ def lay_out_steps(recipe: Recipe, pieces: int) -> Iterator[Step]:
 def share_of(positions: range, rank: int, processes: int, at_once: int) -> list[range]:
     """Return one process's part of a batch, in chunks that fit its memory.
 
-    Every process gets as many chunks. BatchNorm needs two views in each, even if the batch has to grow.
+    Every process gets as many chunks. BatchNorm needs two tiles in each, even if the batch has to grow.
     """
     rounds = math.ceil(len(positions) / (processes * at_once))
     chunks = rounds * processes
@@ -53,10 +53,10 @@ def share_of(positions: range, rank: int, processes: int, at_once: int) -> list[
 
 
 @dataclass(frozen=True)
-class Views(torch.utils.data.Dataset[Batch]):
+class Batches(torch.utils.data.Dataset[Batch]):
     """Indexed by an epoch and a range of positions in it."""
 
-    pieces: Sequence[Piece]
+    tiles: Sequence[FittedTile]
     classes: tuple[str, ...]
     size_hw: tuple[int, int]
     augmentation: Augmentation
@@ -65,16 +65,16 @@ class Views(torch.utils.data.Dataset[Batch]):
 
     @cached_property
     def _favoured(self) -> list[Spot]:
-        return rare_spots(self.pieces) if self.augmentation.favour_rare else []
+        return rare_spots(self.tiles) if self.augmentation.favour_rare else []
 
-    def view(self, epoch: int, position: int) -> View:
-        index = _order(self.seed, epoch, len(self.pieces))[position % len(self.pieces)]
+    def augmented(self, epoch: int, position: int) -> AugmentedTile:
+        index = _order(self.seed, epoch, len(self.tiles))[position % len(self.tiles)]
         rng = np.random.default_rng([self.seed, epoch, position, 1])
-        return random_view(self.pieces, index, self.size_hw, self.augmentation, rng, self._favoured)
+        return augmented_tile(self.tiles, index, self.size_hw, self.augmentation, rng, self._favoured)
 
     def __getitem__(self, key: tuple[int, range]) -> Batch:
         epoch, positions = key
-        pixels, instances = zip(*(self.view(epoch, position) for position in positions), strict=True)
+        pixels, instances = zip(*(self.augmented(epoch, position) for position in positions), strict=True)
         return torch.from_numpy(np.stack(pixels)), self.objective.targets(
             instances, self.classes, self.size_hw
         )

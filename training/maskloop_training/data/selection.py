@@ -8,9 +8,9 @@ from maskloop_core.geometry.label_map import MAX_CLASSES
 from maskloop_core.images import read_rgb
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-from maskloop_core.splits import assign_splits, has_model_labels
+from maskloop_core.splits import assign_splits
 
-FEWEST_TO_HOLD_OUT = 20  # with fewer reviewed images, each is worth more as a lesson than as a test
+FEWEST_TO_HOLD_OUT = 20  # with fewer reviewed images, each is worth more in training than in validation
 _RATIOS = (9, 1, 0)
 
 
@@ -23,8 +23,8 @@ def training_and_validation(
     complete = fully_outlined(dataset, notes)
     for done, sample in enumerate(complete):
         progress("Checking images", done, len(complete))
-        read_rgb(sample.path, at_least_px=1)  # raises if the file is damaged
-    reviewed = sum(not has_model_labels(sample) and sample.split is not Split.TEST for sample in complete)
+        read_rgb(sample.path, bands=sample.bands, at_least_px=1)  # raises if the file is damaged
+    reviewed = sum(sample.reviewed and sample.split is not Split.TEST for sample in complete)
     ratios = _RATIOS if reviewed >= FEWEST_TO_HOLD_OUT else (1, 0, 0)
     samples = assign_splits(
         replace(dataset, samples=complete), ratios, seed, notes=notes, progress=progress

@@ -12,7 +12,7 @@ from maskloop_training.recipe import Augmentation, Method, Phase, Recipe, Situat
 PAPER_RECIPE = Recipe(
     epochs=200,
     phases=(Phase(50 / 200, batch=8, frozen_backbone=True), Phase(150 / 200, batch=4)),
-    # The paper augments before it splits, which leaks; here each view is augmented as it is drawn.
+    # The paper augments before it splits, which leaks; here each tile is augmented as it is drawn.
     augmentation=Augmentation(quarter_turns=True, brightness=0.3, noise=8),
     objective=CrossEntropy,
     optimiser="sgd",
@@ -24,7 +24,7 @@ PAPER_RECIPE = Recipe(
 
 def default_recipe(situation: Situation) -> Recipe:
     return Recipe(
-        epochs=situation.epochs_for(cpu_views=2500),
+        epochs=situation.epochs_for(cpu_tiles=2500),
         phases=(Phase(1.0, batch=8 if situation.on_gpu else 4),),
         augmentation=Augmentation(zoom=1.3, quarter_turns=True, hue=0.01, saturation=0.2, brightness=0.2),
         objective=CrossEntropyAndDice,

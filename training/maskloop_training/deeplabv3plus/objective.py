@@ -20,9 +20,9 @@ class CrossEntropy:
 
     @staticmethod
     def targets(
-        views: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
+        tiles: Sequence[Sequence[Instance]], classes: Sequence[str], size_hw: tuple[int, int]
     ) -> dict[str, Tensor]:
-        maps = [label_map(view, classes, Window.whole(size_hw)) for view in views]
+        maps = [label_map(tile, classes, Window.whole(size_hw)) for tile in tiles]
         return {"classes": torch.from_numpy(np.stack(maps))}
 
     def __call__(self, outputs: Tensor, targets: dict[str, Tensor]) -> Tensor:

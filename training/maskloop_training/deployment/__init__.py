@@ -63,7 +63,7 @@ def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) 
         convert_onnx(onnx_path, unquantised := path.with_stem("float32"))
         quantise_convolutions(unquantised, path, [as_input(sample) for sample in samples])
     elif file_format == "tensorrt":
-        converters.write_tensorrt(onnx_path, path, run.card.imgsz)
+        converters.write_tensorrt(onnx_path, path, run.config.imgsz)
 
 
 def _checked(run: Run, file_format: str, images: Sequence[Pixels], path: Path) -> Deployed:
@@ -72,7 +72,7 @@ def _checked(run: Run, file_format: str, images: Sequence[Pixels], path: Path) -
     if file_format in ("onnx", "openvino"):
         exact = runtime if file_format == "onnx" else OpenVinoRuntime(path, precision="f32")
         error = output_error(reference, exact, images[0])
-    agreement = mask_agreement(run.card, reference, runtime, images)
+    agreement = mask_agreement(run.config, reference, runtime, images)
     deployed = Deployed(run.deployed(file_format), runtime.description, agreement, error)
     if not (agreement >= MIN_AGREEMENT and (error or 0) <= MAX_FLOAT32_ERROR):
         raise MaskloopError(f"Not writing {deployed}. That is too far apart; use another --format.")

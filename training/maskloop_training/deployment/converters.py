@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from maskloop_models.segmenters.framing import SMALLEST_SIDE
-from maskloop_models.segmenters.run import CARD_FILE, Run
+from maskloop_models.segmenters.run import CONFIG_FILE, Run
 
 OPSET = 17
 
@@ -27,10 +27,10 @@ class _InHalfPrecision(nn.Module):
 
 
 def write_onnx(run: Run, path: Path, *, half: bool) -> None:
-    """The batch, height and width stay free, and the run's card goes into the metadata."""
+    """The batch, height and width stay free, and the run's config goes into the metadata."""
     network = run.load_network()
     axes = {"images": {0: "batch", 2: "height", 3: "width"}}
-    if run.card.semantic:
+    if run.config.semantic:
         axes["logits"] = axes["images"]
     else:
         axes["detections"] = {0: "batch", 2: "anchors"}
@@ -48,7 +48,7 @@ def write_onnx(run: Run, path: Path, *, half: bool) -> None:
             dynamo=False,
         )
     model = onnx.load(path)
-    onnx.helper.set_model_props(model, {"maskloop": (run.folder / CARD_FILE).read_text(encoding="utf-8")})
+    onnx.helper.set_model_props(model, {"maskloop": (run.folder / CONFIG_FILE).read_text(encoding="utf-8")})
     onnx.save(model, path)
 
 

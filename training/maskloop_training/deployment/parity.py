@@ -12,7 +12,7 @@ from maskloop_core.tiling import Tiling
 from maskloop_models.runtimes import Runtime
 from maskloop_models.segmenters.framing import as_input
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import Card
+from maskloop_models.segmenters.run import SegmenterConfig
 
 _CLEAR_MARGIN = 0.1  # a score this far above a threshold is no borderline case
 
@@ -27,13 +27,17 @@ def output_error(reference: Runtime, other: Runtime, image: Pixels) -> float:
     return float(np.max(errors))
 
 
-def mask_agreement(card: Card, first: Runtime, second: Runtime, images: Sequence[Pixels]) -> float:
+def mask_agreement(
+    config: SegmenterConfig, first: Runtime, second: Runtime, images: Sequence[Pixels]
+) -> float:
     """Return the share of either runtime's clear instances' pixels that the other gives the same class."""
-    untiled = replace(card, tiling=Tiling())
-    clear = (0.5 if card.semantic else card.min_score) + _CLEAR_MARGIN
+    untiled = replace(config, tiling=Tiling())
+    clear = (0.5 if config.semantic else config.min_score) + _CLEAR_MARGIN
     agreed = total = 0
     for image in images:
-        a, b = (Predictor(untiled, runtime).predict(image, card.min_score / 2) for runtime in (first, second))
+        a, b = (
+            Predictor(untiled, runtime).predict(image, config.min_score / 2) for runtime in (first, second)
+        )
         for instances, others in ((a, b), (b, a)):
             for instance in instances:
                 if (instance.score or 0) >= clear:

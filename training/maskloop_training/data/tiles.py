@@ -13,11 +13,11 @@ from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import padded_hw, read_fitted
-from maskloop_models.segmenters.run import Card
+from maskloop_models.segmenters.run import SegmenterConfig
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class FittedTile:
     """A whole image or one of its tiles, exactly as prediction would show it to the network."""
 
     file: Path
@@ -29,31 +29,31 @@ class Piece:
         return np.memmap(self.file, np.uint8, "r", self.offset, (*self.size_hw, 3))
 
 
-def prepare_pieces(
-    samples: Sequence[Sample], card: Card, file: Path, progress: Progress
-) -> tuple[Piece, ...]:
-    pieces = []
+def prepare_tiles(
+    samples: Sequence[Sample], config: SegmenterConfig, file: Path, progress: Progress
+) -> tuple[FittedTile, ...]:
+    tiles = []
     with file.open("wb") as stream:
         for done, sample in enumerate(samples):
             progress("Preparing images", done, len(samples))
-            for window in card.tiling.windows(sample.size_hw, sample.path):
-                pixels = read_fitted(sample.path, sample.size_hw, window, card.imgsz)
+            for window in config.tiling.windows(sample.size_hw, sample.path, sample.bands):
+                pixels = read_fitted(sample.path, sample.size_hw, window, config.imgsz, sample.bands)
                 size_hw = pixels.shape[0], pixels.shape[1]
                 instances = tuple(
                     replace(instance, mask=mask)
                     for instance in cut_instances(sample.instances, window)
                     if (mask := resampled(instance.mask, window.size_hw, size_hw))
                 )
-                pieces.append(Piece(file, stream.tell(), size_hw, instances))
+                tiles.append(FittedTile(file, stream.tell(), size_hw, instances))
                 stream.write(pixels.tobytes())
-    return tuple(pieces)
+    return tuple(tiles)
 
 
-def count_labels(pieces: Sequence[Piece]) -> Counter[str]:
-    return Counter(instance.label for piece in pieces for instance in piece.instances)
+def count_labels(tiles: Sequence[FittedTile]) -> Counter[str]:
+    return Counter(instance.label for tile in tiles for instance in tile.instances)
 
 
-def typical_hw(pieces: Sequence[Piece]) -> tuple[int, int]:
-    """Return the view size that wastes least on padding: that of the piece with the median shape."""
-    sizes = sorted((piece.size_hw for piece in pieces), key=lambda size_hw: size_hw[0] / size_hw[1])
+def typical_hw(tiles: Sequence[FittedTile]) -> tuple[int, int]:
+    """Return the input size that wastes least on padding: that of the tile with the median shape."""
+    sizes = sorted((tile.size_hw for tile in tiles), key=lambda size_hw: size_hw[0] / size_hw[1])
     return padded_hw(sizes[len(sizes) // 2])

@@ -1,5 +1,6 @@
 """Small GeoTIFFs and scenes for tests."""
 
+import csv
 import warnings
 
 import cv2
@@ -37,3 +38,7 @@ def paint(size_hw, instances, seed=0):
     for instance in instances:
         rgb[instance.mask.box_xyxy.slices][instance.mask.crop()] = (50, 170, 60)
     return rgb
+
+
+def read_table(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))

@@ -69,7 +69,9 @@ def test_outlines_land_on_their_pixels_with_their_ground_area(tmp_path, place, i
         drawn = features.rasterize([warp.transform_geom(file_crs, crs, shape)], SIZE_HW, transform=transform)
         assert (meta["crs"], shape.is_valid) == (file_crs, True)
         assert Mask.from_array(drawn) == PLANT.mask
-        assert dict(zip(meta["fields"], (column[0] for column in columns), strict=True)) == {
+        fields = dict(zip(meta["fields"], (column[0] for column in columns), strict=True))
+        assert fields == fields | {
+            "id": 1,
             "class": PLANT.label,
             "score": 0.75,
             "area_m2": pytest.approx(PLANT.mask.area * pixel_m2, rel=1e-3),

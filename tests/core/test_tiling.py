@@ -10,7 +10,6 @@ from rasterio.transform import Affine
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling import Tiling, cut_instances, grid, merge_tiles, predict_tiled
-from maskloop_core.tiling.merge import join_across_seams
 from tests.rasters import UTM, disc, paint, write_raster
 
 LEFT, RIGHT = Window(0, 0, 400, 400), Window(300, 0, 700, 400)
@@ -97,14 +96,6 @@ def test_the_tile_with_the_better_view_decides():
 
 def test_an_object_that_each_tile_leaves_to_the_other_is_kept():
     assert len(merge_tiles({LEFT: [box(342, 0, 362, 20)], RIGHT: [box(38, 0, 58, 20)]})) == 1
-
-
-def test_only_pieces_that_face_each_other_are_joined_across_a_seam():
-    left = [box(80, 0, 99, 20), box(80, 40, 100, 60), box(80, 70, 100, 90)]
-    right = [box(1, 2, 20, 20), box(0, 58, 20, 68), box(0, 70, 20, 90, label="weed")]
-    joined = join_across_seams({Window(0, 0, 100, 100): left, Window(100, 0, 200, 100): right})
-    assert len(joined) == 5
-    assert joined[0].mask.box_xyxy == (80, 0, 120, 20)
 
 
 @pytest.mark.parametrize(

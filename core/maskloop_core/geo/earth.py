@@ -29,8 +29,8 @@ def crs_to_pixels(shapes: ArrayLike, crs_wkt: str, source: Source) -> np.ndarray
     )
 
 
-def pixel_areas_m2(source: Source, points_xy: ArrayLike) -> np.ndarray:
-    """Return the ground area of the pixel at each of N points.
+def pixel_axes_m(source: Source, points_xy: ArrayLike) -> np.ndarray:
+    """Return (N, 2, 2) matrices whose columns are a pixel's two sides in metres, at each of N points.
 
     Measuring on the ellipsoid makes it right in degrees, in feet, and in Web Mercator's stretched metres.
     """
@@ -38,7 +38,12 @@ def pixel_areas_m2(source: Source, points_xy: ArrayLike) -> np.ndarray:
     corner, right, below = (
         _reproject(_apply(source, xy + step), source.crs_wkt, _GEOCENTRIC) for step in np.eye(3, 2, -1)
     )
-    return np.linalg.norm(np.cross(right - corner, below - corner), axis=1)
+    # R holds the two vectors in the plane that they span.
+    return np.linalg.qr(np.stack([right - corner, below - corner], axis=2), mode="r")
+
+
+def pixel_areas_m2(source: Source, points_xy: ArrayLike) -> np.ndarray:
+    return np.abs(np.linalg.det(pixel_axes_m(source, points_xy)))
 
 
 def _apply(source: Source, xy: np.ndarray) -> np.ndarray:

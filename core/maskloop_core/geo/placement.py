@@ -27,6 +27,12 @@ class Source(BaseModel, frozen=True, allow_inf_nan=False):
     crs_wkt: str | None  # None if it is not georeferenced
     transform: tuple[float, float, float, float, float, float]  # pixels to the CRS, in `affine`'s order
 
+    def cut(self, window: Window) -> Source:
+        """Describe a window as a raster of its own."""
+        a, b, c, d, e, f = self.transform
+        x, y = window[:2]
+        return self.model_copy(update={"transform": (a, b, c + a * x + b * y, d, e, f + d * x + e * y)})
+
 
 class Placement(BaseModel, frozen=True):
     version: Literal[1] = 1
@@ -70,5 +76,4 @@ def ground_resolution_m(path: Path) -> float | None:
         return None
     from maskloop_core.geo.earth import pixel_areas_m2  # GDAL takes a while to load
 
-    x0, y0, x1, y1 = placement.window
-    return float(pixel_areas_m2(placement.source, [((x0 + x1) / 2, (y0 + y1) / 2)])[0] ** 0.5)
+    return float(pixel_areas_m2(placement.source, [placement.window.centre_xy])[0] ** 0.5)

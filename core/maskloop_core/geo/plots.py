@@ -14,6 +14,7 @@ from rasterio.crs import CRS
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.earth import WGS84, crs_to_pixels
 from maskloop_core.geo.outlines import Outlines
+from maskloop_core.geo.placement import Source
 
 _NAME_FIELDS = ("plot", "plot_id", "plotid", "plot_name", "name", "id")
 _POLYGONS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
@@ -24,6 +25,15 @@ class Plots:
     names: list[str]
     shapes: np.ndarray
     crs_wkt: str
+
+    def rings(self, source: Source) -> list[tuple[str, np.ndarray]]:
+        """Return each plot's name and border, as (N, 2) in a raster's pixels."""
+        shapes = crs_to_pixels(self.shapes, self.crs_wkt, source)
+        return [
+            (name, shapely.get_coordinates(part.exterior))
+            for name, shape in zip(self.names, shapes, strict=True)
+            for part in shapely.get_parts(shape)
+        ]
 
 
 class PlotTotal(NamedTuple):
@@ -76,7 +86,7 @@ def read_plots(path: Path) -> Plots:
 def total_plots(outlines: Outlines, plots: Plots, classes: Sequence[str]) -> Iterator[PlotTotal]:
     """Yield a total for each class in each plot that the raster shows."""
     borders = shapely.make_valid(crs_to_pixels(plots.shapes, plots.crs_wkt, outlines.source))
-    labels = np.array([instance.label for instance in outlines.instances], object)
+    labels = np.array([instance.label for instance in outlines.mosaic.instances], object)
     # The nudge keeps a middle off the border between two plots, where both would count it or neither.
     middles = shapely.transform(shapely.centroid(outlines.shapes), lambda xy: xy + np.array([0.01, 0.013]))
     nearby = shapely.STRtree(outlines.shapes)
@@ -88,7 +98,7 @@ def total_plots(outlines: Outlines, plots: Plots, classes: Sequence[str]) -> Ite
             found = near[labels[near] == label]
             count = int(shapely.contains(border, middles[found]).sum())
             cover = shapely.union_all(shapely.intersection(outlines.shapes[found], border)).area / border.area
-            yield PlotTotal(outlines.source.name, name, label, count, cover * plot_m2, plot_m2, cover, seen)
+            yield PlotTotal(outlines.mosaic.name, name, label, count, cover * plot_m2, plot_m2, cover, seen)
 
 
 def _name(value: object, number: int) -> str:

@@ -14,10 +14,11 @@ import rasterio
 from numpy.typing import NDArray
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.io import DatasetReader
+from rasterio.io import DatasetReader, DatasetWriter
 
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.bands import Bands
+from maskloop_core.geo.placement import Source
 from maskloop_core.geometry.mask import Window
 
 MAX_RASTER_PIXELS = 50_000_000_000
@@ -39,6 +40,16 @@ def open_raster(path: Path, bands: Bands = ()) -> Raster:
 @lru_cache(maxsize=8)
 def _remembered(path: Path, bands: Bands, *version: int) -> Raster:
     return Raster(path, bands)
+
+
+def create_raster(path: Path, size_hw: tuple[int, int], source: Source) -> DatasetWriter:
+    """Open an RGB GeoTIFF for writing by window. What is never written takes no space, and is no-data."""
+    place = {"crs": source.crs_wkt, "transform": rasterio.Affine(*source.transform)}
+    layout = {"tiled": True, "sparse_ok": True, "bigtiff": "if_safer", "compress": "zstd", "zstd_level": 1}
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(
+            path, "w", "GTiff", *size_hw[::-1], 3, dtype="uint8", nodata=0, **place, **layout
+        )
 
 
 class Raster:

@@ -1,9 +1,6 @@
 """Turning TIFFs, which browsers cannot show, into JPEGs that they can."""
 
-import math
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -18,6 +15,7 @@ from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import as_raster, content_digest, is_tiff, read_rgb, read_size_hw
 from maskloop_core.progress import Progress, silent
+from maskloop_core.tiling.grid import partition
 
 TILE_PX = 1024  # what SAM2 sees without scaling down, and few enough plants for a quick editor
 _LARGEST_PHOTO_PX = 8192
@@ -49,7 +47,7 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
     raster = as_raster(sample.path, sample.bands)
     source = placement.source.model_copy(update={"key": digest})
     boxes = shapely.STRtree([shapely.box(*instance.mask.box_xyxy) for instance in sample.instances])
-    windows = _partition(sample.size_hw)
+    windows = partition(Window.whole(sample.size_hw), TILE_PX)
     tiles = []
     for done, window in enumerate(windows):
         progress(f"Cutting {sample.path.name} into tiles", done, len(windows))
@@ -67,14 +65,6 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
     if not tiles:
         raise UnreadableImageError(f"{sample.path.name} holds nothing but no-data; export it again.")
     return tiles
-
-
-def _partition(size_hw: tuple[int, int]) -> list[Window]:
-    def spans(length: int) -> Iterable[tuple[int, int]]:
-        count = math.ceil(length / TILE_PX)
-        return pairwise(step * length // count for step in range(count + 1))
-
-    return [Window(x0, y0, x1, y1) for y0, y1 in spans(size_hw[0]) for x0, x1 in spans(size_hw[1])]
 
 
 def _write_jpeg(sample: Sample, placement: Placement | None, target: Path) -> None:

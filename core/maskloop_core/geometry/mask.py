@@ -31,6 +31,16 @@ class Window(NamedTuple):
         """Rows, then columns, for indexing an array."""
         return slice(self.y0, self.y1), slice(self.x0, self.x1)
 
+    @property
+    def centre_xy(self) -> tuple[float, float]:
+        return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2
+
+    def holds(self, x: float, y: float) -> bool:
+        return self.x0 <= x < self.x1 and self.y0 <= y < self.y1
+
+    def grown(self, margin_px: int) -> Window:
+        return Window(self.x0 - margin_px, self.y0 - margin_px, self.x1 + margin_px, self.y1 + margin_px)
+
     def shifted(self, dx: int, dy: int) -> Window:
         return Window(self.x0 + dx, self.y0 + dy, self.x1 + dx, self.y1 + dy)
 
@@ -95,8 +105,8 @@ class Mask:
         return Mask.from_array(self.within(shared), shared[:2]) if shared else EMPTY_MASK
 
     def contains(self, x: float, y: float) -> bool:
-        x0, y0, x1, y1 = self.box_xyxy
-        return x0 <= x < x1 and y0 <= y < y1 and bool(self.crop()[int(y - y0), int(x - x0)])
+        box = self.box_xyxy
+        return box.holds(x, y) and bool(self.crop()[int(y - box.y0), int(x - box.x0)])
 
     def overlap(self, other: Mask) -> int:
         """Count the pixels that both masks hold."""

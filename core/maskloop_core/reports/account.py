@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from maskloop_core.dataset import Dataset, Provenance, Split
 from maskloop_core.files import staged, write_atomically
 from maskloop_core.notes import Notes
-from maskloop_core.reports.overlays import contact_sheet
+from maskloop_core.reports.contact_sheet import contact_sheet
 
 CONTACT_SHEET = "contact-sheet.jpg"
 REPORT = "report.txt"

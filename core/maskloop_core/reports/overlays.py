@@ -1,86 +1,164 @@
-"""Pictures of labels on their images, for checking by eye."""
+"""Pictures of labels on their images, for checking by eye. Objects are outlined, so their colour shows."""
 
 import colorsys
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import median
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from maskloop_core.dataset import Dataset, Instance, Sample
-from maskloop_core.errors import UnreadableImageError
-from maskloop_core.geometry.rescaling import resampled
-from maskloop_core.images import Pixels, read_rgb
+from maskloop_core.dataset import Instance, Sample
+from maskloop_core.geo.mosaic import Mosaic
+from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.shape import contours
+from maskloop_core.images import Pixels
+from maskloop_core.reports.fonts import font_for
+from maskloop_core.tiling.grid import partition
+from maskloop_core.tiling.merge import meeting
 
-_FILL_OPACITY = 0.35
-_SHEET_IMAGES, _SHEET_COLUMNS, _CELL_PX, _LINE_PX = 20, 5, 320, 20
+Colour = tuple[int, int, int]
+
+_LEAST_PX = 1500  # a picture's longer side
+_MOST_PX = 6000  # an image that needs more gets an overview, and sheets for the detail
+_OVERVIEW_PX = 3000
+_SHEET_PX = 2048
+_OBJECT_PX = 48  # the typical object is drawn this long, if the image has the pixels
+_NUMBERED_PX = 20  # shorter objects would vanish under their ids
+_MOST_ZOOM = 4
+_SUBPIXEL_BITS = 4
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
 
 
-def class_colour(class_id: int) -> tuple[int, int, int]:
+def class_colour(class_id: int) -> Colour:
     """Step round the hues by the golden angle, starting far from the greens of foliage."""
     red, green, blue = colorsys.hsv_to_rgb((0.9 - 0.381966 * class_id) % 1, 0.9, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw_overlay(
-    rgb: Pixels, instances: Sequence[Instance], classes: Sequence[str], size_hw: tuple[int, int] | None = None
+def draw_sample(sample: Sample, classes: Sequence[str], *, rgb: Pixels | None = None) -> Image.Image:
+    """Draw outlines, ids, a legend and the counts. Given the pixels, the sample needs no file."""
+    return draw_mosaic(Mosaic.of(sample, rgb), classes)
+
+
+def draw_mosaic(
+    mosaic: Mosaic, classes: Sequence[str], first_id: int = 1, plots: Iterable[tuple[str, np.ndarray]] = ()
+) -> Image.Image:
+    """Draw all of an image, reduced to an overview if it must be. `plots` are named rings in its pixels."""
+    zoom = _zoom(mosaic)
+    if needs_sheets(mosaic):
+        zoom = _OVERVIEW_PX / max(mosaic.extent.size_hw)
+    numbered = dict(enumerate(mosaic.instances, first_id))
+    canvas = draw_window(mosaic, mosaic.extent, zoom, numbered, classes)
+    picture = Image.fromarray(canvas)
+    for name, ring in plots:
+        _draw_plot(picture, name, (ring - mosaic.extent[:2]) * zoom)
+    return with_legend(picture, mosaic.name, mosaic.instances, classes)
+
+
+def needs_sheets(mosaic: Mosaic) -> bool:
+    return max(mosaic.extent.size_hw) * _zoom(mosaic) > _MOST_PX
+
+
+def draw_sheets(
+    mosaic: Mosaic, classes: Sequence[str], first_id: int
+) -> Iterator[tuple[Window, Image.Image]]:
+    """Draw the parts of a large image that hold objects, each large enough to judge them."""
+    zoom = _zoom(mosaic)
+    windows = partition(mosaic.extent, round(_SHEET_PX / zoom))
+    shown: dict[Window, dict[int, Instance]] = {}
+    for window, index in meeting(windows, [instance.mask.box_xyxy for instance in mosaic.instances]):
+        shown.setdefault(windows[window], {})[first_id + index] = mosaic.instances[index]
+    for window, numbered in shown.items():
+        picture = Image.fromarray(draw_window(mosaic, window, zoom, numbered, classes))
+        own = [instance for instance in numbered.values() if window.holds(*instance.mask.box_xyxy.centre_xy)]
+        yield window, with_legend(picture, f"{mosaic.name}, x {window.x0}, y {window.y0}", own, classes)
+
+
+def draw_window(
+    mosaic: Mosaic, window: Window, zoom: float, numbered: Mapping[int, Instance], classes: Sequence[str]
 ) -> Pixels:
-    """Return a copy with each instance tinted and outlined. `size_hw` is the masks' frame, if it differs."""
-    canvas = rgb.copy()
-    canvas_hw = canvas.shape[0], canvas.shape[1]
-    line_px = max(1, round(max(canvas_hw) / 700))
-    kernel = np.ones((2 * line_px + 1,) * 2, np.uint8)
-    for instance in sorted(instances, key=lambda instance: -instance.mask.area):
-        if not (mask := resampled(instance.mask, size_hw or canvas_hw, canvas_hw)):
-            continue
-        colour = np.array(class_colour(classes.index(instance.label)), np.uint8)
-        patch, inside = canvas[mask.box_xyxy.slices], mask.crop().view(np.uint8)
-        core = cv2.erode(inside, kernel, borderValue=(0,))
-        paint = np.tile(colour, (*inside.shape, 1))
-        cv2.copyTo(cv2.addWeighted(patch, 1 - _FILL_OPACITY, paint, _FILL_OPACITY, 0), core, paint)
-        cv2.copyTo(paint, inside, patch)
+    canvas = mosaic.read(window, zoom)
+    _outline(canvas, list(numbered.values()), classes, window, zoom)
+    for number, instance in numbered.items():
+        box = instance.mask.box_xyxy
+        if (length_px := max(box.size_hw) * zoom) >= _NUMBERED_PX:
+            x, y = np.subtract(box.centre_xy, window[:2]) * zoom
+            _number(canvas, str(number), x, y, min(max(length_px / 150, 0.3), max(canvas.shape) / 2500, 1.2))
     return canvas
 
 
-def contact_sheet(dataset: Dataset) -> Image.Image:
-    """Lay out overlays of up to 20 images, which show every class that fits, above a key to the colours."""
-    shown = _representative(dataset.samples)
-    present = {instance.label for sample in shown for instance in sample.instances}
-    key = [(class_id, name) for class_id, name in enumerate(dataset.classes) if name in present]
-    columns = max(1, min(_SHEET_COLUMNS, len(shown)))
-    row_px = _CELL_PX + _LINE_PX
-    key_top = math.ceil(len(shown) / columns) * row_px
-    height = key_top + (math.ceil(len(key) / columns) + 1) * _LINE_PX
-    sheet = Image.new("RGB", (columns * _CELL_PX, height), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-    with ThreadPoolExecutor(2) as painters:
-        cells = [painters.submit(_thumbnail, sample, dataset.classes) for sample in shown]
-    for index, sample in enumerate(shown):
-        x, y = index % columns * _CELL_PX, index // columns * row_px
-        with suppress(UnreadableImageError):
-            sheet.paste(cells[index].result(), (x + 2, y + _LINE_PX))
-        pen.text((x + 2, y + 3), f"{sample.split or ''}  {sample.name}".strip()[:40], "black", font)
-    for index, (class_id, name) in enumerate(key):
-        x, y = index % columns * _CELL_PX + 2, key_top + index // columns * _LINE_PX + 8
-        pen.rectangle((x, y, x + 14, y + 14), class_colour(class_id))
-        pen.text((x + 20, y), f"{class_id}  {name}"[:38], "black", font)
+def draw_overlay(
+    rgb: Pixels, instances: Sequence[Instance], classes: Sequence[str], size_hw: tuple[int, int] | None = None
+) -> Pixels:
+    """Return a copy with only the outlines. `size_hw` is the masks' frame, if it differs."""
+    canvas, frame = rgb.copy(), Window.whole(size_hw or (rgb.shape[0], rgb.shape[1]))
+    _outline(canvas, instances, classes, frame, canvas.shape[1] / frame.x1)
+    return canvas
+
+
+def with_legend(
+    picture: Image.Image, title: str, instances: Sequence[Instance], classes: Sequence[str]
+) -> Image.Image:
+    """Add a strip below, with each class's colour and count. Its height does not depend on the counts."""
+    size = max(14, picture.width // 75)
+    counts = Counter(instance.label for instance in instances)
+    entries: list[tuple[Colour | None, str, str]] = [(None, f"{title}:", f"{len(instances):,}")]
+    entries += [(class_colour(index), name, f"{counts[name]:,}") for index, name in enumerate(classes)]
+    places, x, y = [], size, size
+    for colour, name, _ in entries:
+        width = round(font_for(name, size).getlength(name)) + (7 if colour else 6) * size
+        if x > size and x + width > picture.width:
+            x, y = size, y + 2 * size
+        places.append((x, y))
+        x += width
+    sheet = Image.new("RGB", (picture.width, picture.height + y + size), _WHITE)
+    sheet.paste(picture)
+    pen = ImageDraw.Draw(sheet)
+    for (colour, name, count), (x, y) in zip(entries, places, strict=True):
+        y += picture.height
+        if colour:
+            pen.rectangle((x, y - size // 2, x + size, y + size // 2), colour)
+            x += size * 3 // 2
+        pen.text((x, y), f"{name}  {count}", _BLACK, font_for(name, size), anchor="lm")
     return sheet
 
 
-def _representative(samples: Sequence[Sample]) -> list[Sample]:
-    first_with_class: dict[str, int] = {}
-    for index, sample in enumerate(samples):
-        for instance in sample.instances:
-            first_with_class.setdefault(instance.label, index)
-    spread = (step * len(samples) // _SHEET_IMAGES for step in range(_SHEET_IMAGES if samples else 0))
-    chosen = list(dict.fromkeys([*first_with_class.values(), *spread]))[:_SHEET_IMAGES]
-    return [samples[index] for index in sorted(chosen)]
+def _zoom(mosaic: Mosaic) -> float:
+    lengths = [max(instance.mask.box_xyxy.size_hw) for instance in mosaic.instances]
+    for_objects = min(1.0, _OBJECT_PX / median(lengths)) if lengths else 0.0
+    return max(for_objects, min(_LEAST_PX / max(mosaic.extent.size_hw), _MOST_ZOOM))
 
 
-def _thumbnail(sample: Sample, classes: Sequence[str]) -> Image.Image:
-    image = Image.fromarray(read_rgb(sample.path, at_least_px=_CELL_PX))
-    image.thumbnail((_CELL_PX - 4, _CELL_PX - 4), Image.Resampling.BOX)
-    return Image.fromarray(draw_overlay(np.asarray(image), sample.instances, classes, sample.size_hw))
+def _outline(
+    canvas: Pixels, instances: Sequence[Instance], classes: Sequence[str], window: Window, zoom: float
+) -> None:
+    for instance in sorted(instances, key=lambda instance: -instance.mask.area):
+        rings = [
+            (((ring + 0.5 - window[:2]) * zoom - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+            for ring in contours(instance.mask, holes=True)
+        ]
+        length_px = max(instance.mask.box_xyxy.size_hw) * zoom
+        line_px = max(1, min(math.ceil(length_px / 40), round(max(canvas.shape) / 700)))
+        strokes = [(class_colour(classes.index(instance.label)), line_px)]
+        if line_px > 1:  # a dark edge shows the line on fruit of its own colour
+            strokes.insert(0, (_BLACK, line_px + 1))
+        for colour, width_px in strokes:
+            cv2.polylines(canvas, rings, True, colour, width_px, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+
+def _number(canvas: Pixels, text: str, x: float, y: float, size: float) -> None:
+    size, weight = max(size, 0.3), math.ceil(size / 0.7)
+    (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, weight)
+    origin = round(x - width / 2), round(y + height / 2)
+    for colour, width_px in ((_BLACK, weight + 2), (_WHITE, weight)):
+        cv2.putText(canvas, text, origin, cv2.FONT_HERSHEY_SIMPLEX, size, colour, width_px, cv2.LINE_AA)
+
+
+def _draw_plot(picture: Image.Image, name: str, ring: np.ndarray) -> None:
+    pen, size = ImageDraw.Draw(picture), max(14, picture.width // 100)
+    pen.line(ring.ravel().tolist(), _WHITE, max(2, size // 8))
+    corner = ring[ring.sum(axis=1).argmin()] + size / 3
+    pen.text(tuple(corner), name, _WHITE, font_for(name, size), stroke_width=2, stroke_fill=_BLACK)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Window
@@ -20,6 +21,17 @@ def grid(size_hw: tuple[int, int], tile_hw: tuple[int, int]) -> list[Window]:
         for y0, y1 in _spans(size_hw[0], tile_hw[0])
         for x0, x1 in _spans(size_hw[1], tile_hw[1])
     ]
+
+
+def partition(window: Window, most_px: int) -> list[Window]:
+    """Divide a window evenly into tiles that meet edge to edge, no larger than `most_px`, row by row."""
+
+    def spans(start: int, stop: int) -> list[tuple[int, int]]:
+        count = math.ceil((stop - start) / most_px)
+        return list(pairwise(start + step * (stop - start) // count for step in range(count + 1)))
+
+    rows, columns = spans(window.y0, window.y1), spans(window.x0, window.x1)
+    return [Window(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
 
 
 def roomiest_tile(box: Window, size_hw: tuple[int, int], tile_hw: tuple[int, int]) -> Window:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from maskloop.cli import autolabel, datasets, inspection, segmenters, services
+from maskloop.cli import autolabel, datasets, inspection, results, segmenters, services
 from maskloop_core.errors import MaskloopError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (services, inspection, autolabel, datasets, segmenters):
+for commands in (services, inspection, autolabel, datasets, segmenters, results):
     app.add_typer(commands.app)
 
 

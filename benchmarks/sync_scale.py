@@ -21,13 +21,13 @@ from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.dataset import Sample
 from maskloop_core.progress import silent
 from tests.stack import annotate, upload
+from tests.studio_client import StudioClient
 
 SIZES = (5_000, 50_000)
 LABELLED_EVERY = 50
 
 
-def sync_ms(resources: Resources, size: int, sample: Sample) -> float:
-    studio = resources.studio
+def sync_ms(resources: Resources, studio: StudioClient, size: int, sample: Sample) -> float:
     project = studio.request(
         "POST", "/api/projects/", json={"title": "scale", "label_config": label_config(["orange", "lime"])}
     )
@@ -55,9 +55,10 @@ def main() -> None:
         own.wait_until_ready()
         connection = {"label_studio_url": own.account.studio_url, "label_studio_api_key": own.account.api_key}
         resources = Resources(load_settings(workspace=Path(folder), **connection))
+        studio = StudioClient(own.account.studio_url, own.account.api_key)
         (sample,) = make_demo(Path(folder, "demo"), count=1).samples
         for size in SIZES:
-            took_ms = sync_ms(resources, size, sample)
+            took_ms = sync_ms(resources, studio, size, sample)
             memory_mb = psutil.Process().memory_info().rss / 1e6
             print(f"| Sync of {size:,} tasks | {took_ms:.0f} ms | {memory_mb:.0f} MB |")
 

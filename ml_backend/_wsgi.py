@@ -7,9 +7,9 @@ import sys
 from contextlib import ExitStack
 
 from maskloop.cli.terminal import log_to_stderr
-from maskloop.launch.reaching import service_settings
 from maskloop.service.server.guard import refuse_open_bind
 from maskloop.service.server.serving import keep_a_worker
+from maskloop.settings import service_settings
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
 

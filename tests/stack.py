@@ -13,12 +13,12 @@ from pathlib import Path
 import httpx
 import psutil
 
-from maskloop.studio.api import Studio
 from maskloop.studio.connect import connect, split_credentials
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
+from tests.studio_client import StudioClient
 
 MASKLOOP = [sys.executable, "-m", "maskloop"]
 
@@ -73,7 +73,7 @@ class Up:
     password: str
 
     def __post_init__(self):
-        self.studio = Studio(self.label_studio_url, self.api_key)
+        self.studio = StudioClient(self.label_studio_url, self.api_key)
         self.backend = httpx.Client(base_url=self.backend_url, timeout=120)
 
     @property

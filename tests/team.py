@@ -15,8 +15,8 @@ import psutil
 import yaml
 
 from maskloop.launch.ports import reserve_port
-from maskloop.studio.api import Studio
 from tests.stack import eventually
+from tests.studio_client import StudioClient
 
 DOCKER = Path(__file__).parents[1] / "docker"
 _PORTS = {"8080": 18080, "9090": 19090, "6379": 16379, "5432": 15432}
@@ -45,7 +45,7 @@ class Team:
         text = re.sub(rf"\b({'|'.join(ports)})\b", lambda m: str(ports[m[1]]), text)
         self.services = yaml.safe_load(text)["services"]
         self.env = self.services["backend"]["environment"] | {"MASKLOOP_WORKSPACE": str(self.workspace)}
-        self.studio = Studio(self.env["LABEL_STUDIO_URL"], self.env["LABEL_STUDIO_API_KEY"])
+        self.studio = StudioClient(self.env["LABEL_STUDIO_URL"], self.env["LABEL_STUDIO_API_KEY"])
         self.backend_url = f"http://127.0.0.1:{ports['9090']}"
         self.backend = httpx.Client(
             base_url=self.backend_url, auth=(self.env["BASIC_AUTH_USER"], self.env["BASIC_AUTH_PASS"])

@@ -11,11 +11,11 @@ import flask
 from fastapi import HTTPException
 from label_studio_ml.model import LabelStudioMLBase
 
-from maskloop.launch.reaching import service_settings
 from maskloop.service.context import Resources
 from maskloop.service.server.backend import Backend
 from maskloop.service.server.guard import Guard
 from maskloop.service.server.messages import MAX_PREDICT_BYTES, Predict, Setup, parse
+from maskloop.settings import service_settings
 from maskloop.studio.api import Json
 from maskloop.workspace import ProjectKey
 

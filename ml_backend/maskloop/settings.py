@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, HttpUrl, PositiveInt, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from maskloop.workspace import Connection, Workspace
 from maskloop_core.errors import MaskloopError
 
 BaseUrl = Annotated[str, AfterValidator(lambda url: str(HttpUrl(url)).rstrip("/"))]
@@ -65,6 +66,31 @@ def load_settings(**options: Any) -> Settings:
         problem = error.errors()[0]  # its text alone, since the input may be a secret
         subject = _variable(str(problem["loc"][0])) if problem["loc"] else "A setting"
         raise MaskloopError(f"{subject} is not valid: {problem['msg']}.") from None
+
+
+def connected(settings: Settings, connection: Connection | None) -> Settings:
+    """Point the settings at a remembered Label Studio. A token stays with the URL that it came with."""
+    if connection is None or (
+        settings.label_studio_url == connection.label_studio_url
+        and settings.label_studio_api_key
+        and not connection.own_studio
+    ):
+        return settings
+    update = {
+        "label_studio_url": connection.label_studio_url,
+        "label_studio_api_key": SecretStr(connection.api_key),
+    }
+    return settings.model_copy(update=update)
+
+
+def service_settings(workspace: Path | None) -> Settings:
+    """Return the settings of `serve`, `worker` and `connect`, where the environment comes first."""
+    settings = load_settings(workspace=workspace)
+    return (
+        settings
+        if settings.label_studio_url
+        else connected(settings, Workspace(settings.workspace).connection())
+    )
 
 
 def _variable(name: str) -> str:

@@ -6,16 +6,19 @@ import httpx
 import pytest
 
 from maskloop.launch.reaching import connect_existing
+from maskloop.loop.history import read_history
 from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Kind
-from maskloop.service.jobs.rounds import Trained, due, request_round
+from maskloop.service.jobs.job import Job, Kind
+from maskloop.service.jobs.rounds import due, request_round, train
 from maskloop.service.status.doctor import examine
 from maskloop.settings import load_settings
 from maskloop.studio.labels import training_set
 from maskloop.studio.predictions import as_prediction, offered_count, outdated_task_ids, store_predictions
+from maskloop.studio.tasks import Tasks
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey
 from maskloop_core.label_studio.config import parse_config
+from maskloop_core.progress import silent
 from tests.backend.payloads import CONFIG, point
 from tests.stack import annotate, eventually, maskloop, predictions_by_task
 
@@ -35,7 +38,7 @@ def project(up):
 
 def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, demo, tmp_path):
     studio, sample = up.studio, demo.samples[0]
-    labels = resources_for(up, tmp_path).labels(project)
+    source = resources_for(up, tmp_path).access.project(project)
     kept, skipped, emptied, prompted, removed = up.upload(project.id, *[sample.path] * 5)
     edited = annotate(studio, kept, sample)
     annotate(studio, skipped, sample, was_cancelled=True)
@@ -48,7 +51,7 @@ def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, 
     broken = {"data": {"image": "/data/upload/missing.jpg"}, "annotations": [{"result": []}]}
     studio.request("POST", f"/api/projects/{project.id}/import", json=[*blank, broken])
 
-    tasks = labels.refresh(PARSED)
+    tasks = source.labels(PARSED)
     assert [task.id for task in tasks[:4]] == [kept, emptied, prompted, removed]
     assert [task.samples[0].partial for task in tasks[:4]] == [False, False, True, False]
     assert "missing.jpg" in tasks[-1].problem
@@ -57,9 +60,17 @@ def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, 
     studio.request("PATCH", f"/api/annotations/{edited['id']}/", json={"result": edited["result"][:2]})
     studio.request("DELETE", f"/api/annotations/{withdrawn['id']}/")
     studio.request("DELETE", f"/api/tasks/{removed}/")
-    tasks = labels.refresh(PARSED)
+    tasks = source.labels(PARSED)
     assert (len(tasks), tasks[1].id, len(tasks[0].samples[0].instances)) == (25, prompted, 1)
     assert training_set(tasks, replace(PARSED, classes=("lime",))).samples[0].partial
+
+
+def test_the_loop_gets_a_tasks_group(up, project, demo, tmp_path):
+    (task_id,) = up.upload(project.id, demo.samples[0].path)
+    source = resources_for(up, tmp_path).access.project(project)
+    source.tasks.set_data(task_id, next(source.tasks.read([task_id]))["data"] | {"group": "row 7"})
+    annotate(up.studio, task_id, demo.samples[0])
+    assert [sample.group for sample in training_set(source.labels(PARSED), PARSED).samples] == ["row 7"]
 
 
 def test_a_round_is_due_after_each_batch_or_on_request(up, project, demo, tmp_path):
@@ -68,33 +79,40 @@ def test_a_round_is_due_after_each_batch_or_on_request(up, project, demo, tmp_pa
     folder.path.mkdir(parents=True)
 
     def verdict():
-        return due(resources, folder, resources.labels(project).refresh(PARSED), PARSED)
+        return due(resources, folder, resources.access.project(project).labels(PARSED), PARSED)
 
-    first, second = up.upload(project.id, *[demo.samples[0].path] * 2)
-    annotate(up.studio, first, demo.samples[0])
-    assert verdict() is None
+    samples = demo.samples[:4]
+    waiting = list(zip(up.upload(project.id, *[sample.path for sample in samples]), samples, strict=True))
+
+    def verdict_after_submit():
+        annotate(up.studio, *waiting.pop())
+        return verdict()
+
+    assert [verdict_after_submit(), verdict_after_submit()] == [None, Kind.TRAIN]
+    train(resources, Job(kind=Kind.TRAIN, project=project), silent)
+    assert [each.images for each in read_history(folder.rounds)] == [2]
+    assert [verdict(), verdict_after_submit()] == [None, None]
     request_round(folder)
     assert verdict() is Kind.TRAIN
     folder.round_due.unlink()
-    annotate(up.studio, second, demo.samples[0])
-    assert verdict() is Kind.TRAIN
-    assert not Trained.path(folder).exists()
+    assert [verdict(), verdict_after_submit()] == [None, Kind.TRAIN]
 
 
 def test_a_new_round_rewrites_our_predictions_and_leaves_everybody_elses_work(up, project, demo):
     studio, sample = up.studio, demo.samples[0]
+    tasks = Tasks(studio, project.id)
     ids = opened, drafted, submitted, shared = up.upload(project.id, *[sample.path] * 4)
     studio.request(
         "POST", "/api/predictions/", json={"task": shared, "result": [], "model_version": "theirs"}
     )
     old = as_prediction({None: (sample.size_hw, sample.instances)}, PARSED, "maskloop-round-1")
-    store_predictions(studio, project.id, dict.fromkeys(ids, old))
+    store_predictions(tasks, dict.fromkeys(ids, old))
     (shown,) = predictions_by_task(studio, project.id, ids)[opened]
     studio.request("POST", f"/api/tasks/{drafted}/drafts", json={"result": []})
     annotate(studio, submitted, sample)
 
-    assert outdated_task_ids(studio, project.id, "maskloop-round-2", 10) == [opened, shared]
-    store_predictions(studio, project.id, dict.fromkeys(ids, as_prediction({}, PARSED, "maskloop-round-2")))
+    assert outdated_task_ids(tasks, "maskloop-round-2", 10) == [opened, shared]
+    store_predictions(tasks, dict.fromkeys(ids, as_prediction({}, PARSED, "maskloop-round-2")))
     stored = predictions_by_task(studio, project.id, ids)
     assert [sorted(each["model_version"] for each in stored[id]) for id in ids] == [
         ["maskloop-round-2"],

@@ -11,6 +11,8 @@ from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.notes import Notes
 
 if TYPE_CHECKING:
+    from maskloop.datasets.publish import OutlineBoxes
+    from maskloop.settings import Settings
     from maskloop_core.dataset import Dataset
 
 app = typer.Typer()
@@ -53,20 +55,25 @@ def export(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a Label Studio project's submitted labels and their images as a training dataset."""
-    from maskloop.datasets.publish import Options
+    from maskloop.datasets.publish import PublishOptions
     from maskloop.launch.reaching import open_project
+    from maskloop.settings import load_settings
     from maskloop.studio.exporting import export_project
+    from maskloop.workspace import Workspace
     from maskloop_core.formats.writing import check_destination
     from maskloop_core.geo.plots import read_plots
     from maskloop_core.splits import parse_ratios
 
     check_destination(format, out)  # before Label Studio is started for nothing
-    options = Options(
-        parse_ratios(split), seed, resplit, model_labels, boxes_to_masks, read_plots(plots) if plots else None
+    settings, notes = load_settings(workspace=workspace), Notes()
+    outliner = _outliner(settings) if boxes_to_masks else None
+    options = PublishOptions(
+        parse_ratios(split), seed, resplit, model_labels, outliner, read_plots(plots) if plots else None
     )
-    notes = Notes()
-    with progress_on_stderr() as progress, open_project(workspace, project, progress) as (resources, key):
-        written = export_project(resources, key, format, out, options, notes=notes, progress=progress)
+    with progress_on_stderr() as progress, open_project(settings, project, progress) as source:
+        written = export_project(
+            source, Workspace(settings.workspace), format, out, options, notes=notes, progress=progress
+        )
     _report(written, notes, f"Wrote {out}.", out)
 
 
@@ -81,14 +88,19 @@ def import_(
 ) -> None:
     """Load a dataset, or images or GeoTIFFs without labels, into a Label Studio project."""
     from maskloop.launch.reaching import open_project
+    from maskloop.settings import load_settings
     from maskloop.studio.importing import account_folder, import_dataset, read_for_import
+    from maskloop.workspace import Workspace
 
-    notes = Notes()
+    settings, notes = load_settings(workspace=workspace), Notes()
+    home = Workspace(settings.workspace)
     with progress_on_stderr() as progress:
         found = read_for_import(dataset, images, notes, progress)
-        with open_project(workspace, project, progress) as (resources, key):
-            added = import_dataset(resources, key, found, boxes_to_masks, notes=notes, progress=progress)
-    _report(added, notes, f"Imported into project {key.id}.", account_folder(resources.workspace))
+        with open_project(settings, project, progress) as target:
+            if boxes_to_masks:
+                found = _outliner(settings)(found, notes, progress)
+            added = import_dataset(target, home, found, notes=notes, progress=progress)
+    _report(added, notes, f"Imported into project {target.key.id}.", account_folder(home))
 
 
 @app.command()
@@ -106,18 +118,25 @@ def convert(
 ) -> None:
     """Rewrite a dataset in another format, with its images."""
     from maskloop.datasets.convert import convert_dataset
-    from maskloop.datasets.publish import Options
-    from maskloop.service.context import Resources
+    from maskloop.datasets.publish import PublishOptions
     from maskloop.settings import load_settings
     from maskloop_core.splits import parse_ratios
 
-    options = Options(parse_ratios(split), seed, resplit, model_labels, boxes_to_masks)
-    resources, notes = Resources(load_settings(workspace=workspace)), Notes()
+    outliner = _outliner(load_settings(workspace=workspace)) if boxes_to_masks else None
+    options, notes = PublishOptions(parse_ratios(split), seed, resplit, model_labels, outliner), Notes()
     with progress_on_stderr() as progress:
-        written = convert_dataset(
-            resources, dataset, format, out, options, images, notes=notes, progress=progress
-        )
+        written = convert_dataset(dataset, format, out, options, images, notes=notes, progress=progress)
     _report(written, notes, f"Wrote {out}.", out)
+
+
+def _outliner(settings: "Settings") -> "OutlineBoxes":
+    from maskloop.datasets.boxes import outline_boxes
+    from maskloop.service.context import Resources
+
+    resources = Resources(settings)
+    return lambda dataset, notes, progress: outline_boxes(
+        resources.sam(progress), resources.store, dataset, notes, progress
+    )
 
 
 def _report(dataset: "Dataset", notes: Notes, outcome: str, folder: Path) -> None:

@@ -28,9 +28,9 @@ def status(
 @app.command()
 def doctor(project: ProjectOption = None, workspace: WorkspaceOption = None) -> None:
     """Check the set-up, and name the fix for each mistake."""
-    from maskloop.launch.reaching import service_settings
     from maskloop.service.context import Resources
     from maskloop.service.status.doctor import examine
+    from maskloop.settings import service_settings
 
     failures = 0
     for finding in examine(Resources(service_settings(workspace)), project):

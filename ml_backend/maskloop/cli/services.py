@@ -20,7 +20,7 @@ from maskloop_core.errors import MaskloopError
 app = typer.Typer()
 
 
-class Shape(StrEnum):
+class ShapeChoice(StrEnum):
     POLYGON = "polygon"
     BITMASK = "bitmask"
 
@@ -43,7 +43,9 @@ def up(
     config: Annotated[
         Path | None, typer.Option(help="A labelling config to use instead of --labels.")
     ] = None,
-    shape: Annotated[Shape, typer.Option(help="What masks are in a new project.")] = Shape.POLYGON,
+    shape: Annotated[
+        ShapeChoice, typer.Option(help="What masks are in a new project.")
+    ] = ShapeChoice.POLYGON,
     order: OrderOption = None,
     detector: DetectorOption = None,
     prelabeller: Annotated[
@@ -103,9 +105,9 @@ def serve(
     ] = None,
 ) -> None:
     """Run the backend for an existing Label Studio."""
-    from maskloop.launch.reaching import service_settings
     from maskloop.service.server.guard import refuse_open_bind
     from maskloop.service.server.serving import listen, run_backend
+    from maskloop.settings import service_settings
 
     settings = service_settings(workspace)
     refuse_open_bind(host, settings.credentials)
@@ -127,7 +129,8 @@ def connect(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Connect a running backend to a project, and list each setting that changes."""
-    from maskloop.launch.reaching import connect_existing, service_settings
+    from maskloop.launch.reaching import connect_existing
+    from maskloop.settings import service_settings
 
     changes = connect_existing(service_settings(workspace), project, backend_url, order, status_url)
     print("\n".join(changes) or "Already connected; nothing changed.")
@@ -136,8 +139,8 @@ def connect(
 @app.command()
 def worker(workspace: WorkspaceOption = None) -> None:
     """Run background jobs, from Redis if REDIS_URL is set and otherwise from the workspace."""
-    from maskloop.launch.reaching import service_settings
     from maskloop.service.jobs.worker import Worker
+    from maskloop.settings import service_settings
 
     log_to_stderr()
     Worker(service_settings(workspace)).run_until_interrupted()
@@ -149,8 +152,8 @@ def submit(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Have a worker run a train, export or autolabel command."""
-    from maskloop.launch.reaching import service_settings
     from maskloop.service.context import Resources
     from maskloop.service.jobs.deliveries import submit_command
+    from maskloop.settings import service_settings
 
     print(f"Queued. Its output goes to {submit_command(Resources(service_settings(workspace)), command)}")

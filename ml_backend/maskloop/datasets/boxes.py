@@ -2,21 +2,22 @@
 
 from dataclasses import replace
 
+from maskloop.embeddings import EmbeddingStore
 from maskloop.inference.interactive import segment
-from maskloop.service.context import Resources
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.geometry.mask import Mask
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-from maskloop_models.sam2 import Prompt
+from maskloop_models.sam2 import Prompt, Sam2
 
 
-def outline_boxes(resources: Resources, dataset: Dataset, notes: Notes, progress: Progress) -> Dataset:
+def outline_boxes(
+    sam: Sam2, store: EmbeddingStore, dataset: Dataset, notes: Notes, progress: Progress
+) -> Dataset:
     def outlined(sample: Sample) -> Sample:
         boxes = [instance for instance in sample.instances if instance.box_only]
         prompts = [Prompt(box_xyxy=box.mask.box_xyxy) for box in boxes]
-        sam = resources.sam(progress)
-        answers = segment(resources.store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts)
+        answers = segment(store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts)
         masks = {
             box: answer.mask.clipped(box.mask.box_xyxy) for box, answer in zip(boxes, answers, strict=True)
         }

@@ -5,8 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from maskloop.datasets.publish import Ledger, Options, publish
-from maskloop.service.context import Resources
+from maskloop.datasets.publish import Ledger, PublishOptions, publish
 from maskloop_core.dataset import Dataset
 from maskloop_core.formats import read_dataset
 from maskloop_core.formats.manifest import load_manifest
@@ -18,11 +17,10 @@ from maskloop_core.progress import Progress, silent
 
 
 def convert_dataset(
-    resources: Resources,
     source: Path,
     format: str,
     out: Path,
-    options: Options,
+    options: PublishOptions,
     images: Path | None = None,
     *,
     notes: Notes,
@@ -45,7 +43,7 @@ def convert_dataset(
         ledger = _earlier_conversion(out, set(keys.values()))
         dataset = replace(dataset, samples=tuple(samples))
         return publish(
-            resources, dataset, format, out, options, ledger=ledger, keys=keys, notes=notes, progress=progress
+            dataset, format, out, options, ledger=ledger, keys=keys, notes=notes, progress=progress
         )
 
 

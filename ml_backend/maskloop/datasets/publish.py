@@ -1,14 +1,12 @@
 """From labels to a training folder: what counts, and the ids and splits that earlier runs have promised."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import Field
 
-from maskloop.datasets.boxes import outline_boxes
 from maskloop.records import Record
-from maskloop.service.context import Resources
 from maskloop_core.dataset import Dataset, Split
 from maskloop_core.formats.writing import writable_part, write_dataset
 from maskloop_core.geo.maps import write_maps
@@ -18,14 +16,16 @@ from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.splits import DEFAULT_RATIOS, Ratios, assign_splits, has_model_labels
 
+OutlineBoxes = Callable[[Dataset, Notes, Progress], Dataset]
+
 
 @dataclass(frozen=True)
-class Options:
+class PublishOptions:
     ratios: Ratios = DEFAULT_RATIOS
     seed: int = 0
     resplit: bool = False  # forget the source's splits and the remembered ones
     model_labels: bool = False
-    boxes_to_masks: bool = False
+    outline_boxes: OutlineBoxes | None = None  # without it, bare boxes stay boxes
     plots: Plots | None = None
 
 
@@ -37,11 +37,10 @@ class Ledger(Record):
 
 
 def publish(
-    resources: Resources,
     dataset: Dataset,
     format: str,
     out: Path,
-    options: Options,
+    options: PublishOptions,
     *,
     ledger: Ledger,
     keys: Mapping[str, str],
@@ -63,8 +62,8 @@ def publish(
             samples.append(replace(sample, split=given or ledger.splits.get(keys[sample.name])))
     ledger.classes = tuple(dict.fromkeys([*ledger.classes, *dataset.classes]))
     dataset = Dataset(ledger.classes, tuple(samples))
-    if options.boxes_to_masks:
-        dataset = outline_boxes(resources, dataset, notes, progress)
+    if options.outline_boxes:
+        dataset = options.outline_boxes(dataset, notes, progress)
 
     complete = writable_part(dataset, format, notes)
     dataset = assign_splits(complete, options.ratios, options.seed, notes=notes, progress=progress)

@@ -8,6 +8,9 @@ from urllib.parse import quote
 
 from maskloop.records import Record
 from maskloop.studio.api import Studio, StudioError
+from maskloop.studio.project_settings import change_settings, create_project, read_settings
+from maskloop.studio.storages import allow_reading
+from maskloop.studio.tasks import Tasks
 from maskloop.studio.templates import add_classes
 from maskloop.workspace import Workspace
 from maskloop_core.errors import UnreadableImageError
@@ -37,17 +40,19 @@ def ensure_project(studio: Studio, workspace: Workspace, title: str, config: str
     project = saved_project(workspace)
     if project is not None:
         try:
-            current = studio.project(project.id)["label_config"]
+            current = read_settings(studio, project.id).label_config
         except StudioError as error:
             if error.status != 404 or config is None:
                 raise
         else:
             extended = add_classes(current, parse_config(config).classes) if config else current
             if extended != current:
-                studio.request("PATCH", f"/api/projects/{project.id}/", json={"label_config": extended})
+                change_settings(studio, project.id, label_config=extended)
             return project
-    created = studio.request("POST", "/api/projects/", json={"title": title[:50], "label_config": config})
-    project = OwnProject(id=created["id"], folders=project.folders if project else [], urls=set())
+    assert config
+    project = OwnProject(
+        id=create_project(studio, title, config), folders=project.folders if project else [], urls=set()
+    )
     project.save(workspace.studio / "project.json")
     return project
 
@@ -59,15 +64,15 @@ def add_images(
     urls = [url for folder in folders for url in _serve(studio, workspace, project.id, folder, progress)]
     project.folders = list(dict.fromkeys([*project.folders, *folders]))
     new = [url for url in dict.fromkeys(urls) if url not in project.urls]
+    tasks = Tasks(studio, project.id)
     if new:
         # The record is saved last, so after a kill Label Studio may hold more than it says.
-        key = parse_config(studio.project(project.id)["label_config"]).image.data_key
-        present = {str(task["data"].get(key)) for task in studio.all_tasks(project.id, fields="id,data")}
+        key = read_settings(studio, project.id).config.image.data_key
+        present = {str(task["data"].get(key)) for task in tasks.find_all(fields="id,data")}
         new = [url for url in new if url not in present]
     for start in range(0, len(new), _TASKS_PER_IMPORT):
         progress("Adding images", start, len(new))
-        tasks = [{"data": {key: url}} for url in new[start : start + _TASKS_PER_IMPORT]]
-        studio.request("POST", f"/api/projects/{project.id}/import", json=tasks)
+        tasks.add([{"data": {key: url}} for url in new[start : start + _TASKS_PER_IMPORT]])
     project.urls.update(urls)
     project.save(workspace.studio / "project.json")
     return len(new)
@@ -89,7 +94,7 @@ def _serve(
             log.warning("Left out: %s", error)
     for storage in (link, tiles):
         if storage.exists():
-            _allow_reading(studio, project_id, storage)
+            allow_reading(studio, project_id, storage)
     return [f"/data/local-files/?d={quote(path.relative_to(link.parent).as_posix())}" for path in served]
 
 
@@ -105,12 +110,3 @@ def _link(workspace: Workspace, folder: Path) -> Path:
     link.unlink(missing_ok=True)
     link.symlink_to(folder, target_is_directory=True)
     return link
-
-
-def _allow_reading(studio: Studio, project_id: int, link: Path) -> None:
-    """Label Studio serves a local file only if a storage of the project contains it."""
-    storages = studio.request("GET", "/api/storages/localfiles/", params={"project": project_id})
-    if not any(Path(storage["path"]) == link for storage in storages):
-        # The filter matches nothing, so that the storage's Sync button cannot add the images a second time.
-        storage = {"project": project_id, "path": str(link), "title": "maskloop up", "regex_filter": "(?!)"}
-        studio.request("POST", "/api/storages/localfiles/", json=storage | {"use_blob_urls": True})

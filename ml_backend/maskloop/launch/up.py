@@ -11,9 +11,8 @@ from pydantic import SecretStr
 from maskloop.demo import DEMO_CLASSES, make_demo
 from maskloop.launch.own_studio import Account, start_own_studio
 from maskloop.launch.project import add_images, ensure_project, saved_project
-from maskloop.launch.reaching import connected
 from maskloop.processes import Service
-from maskloop.settings import Settings
+from maskloop.settings import Settings, connected
 from maskloop.studio.api import Studio
 from maskloop.studio.connect import connect, split_credentials
 from maskloop.studio.templates import label_config

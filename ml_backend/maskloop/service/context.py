@@ -12,11 +12,8 @@ from maskloop.loop.decoders import Decoders
 from maskloop.service.jobs.job import JobQueue
 from maskloop.service.jobs.local_queue import LocalQueue
 from maskloop.settings import Settings
-from maskloop.studio.api import Studio
-from maskloop.studio.images import ImageFetcher
-from maskloop.studio.labels import Labels
+from maskloop.studio.access import StudioAccess
 from maskloop.workspace import ProjectKey, Workspace
-from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress, silent
 from maskloop_models.sam2 import Decoder, Sam2, load_sam2
 
@@ -33,33 +30,10 @@ class Resources:
         self._sam_lock = threading.Lock()
         self._loops: dict[ProjectKey, Loop] = {}
         self._decoders: dict[ProjectKey, Decoders] = {}
-        self._labels: dict[ProjectKey, Labels] = {}
 
     @cached_property
-    def _studio(self) -> Studio | None:
-        url, api_key = self.settings.label_studio_url, self.settings.label_studio_api_key
-        return Studio(url, api_key.get_secret_value()) if url and api_key else None
-
-    @property
-    def studio(self) -> Studio:
-        if self._studio is None:
-            raise MaskloopError(
-                "No Label Studio is known; set LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY, "
-                "or pass the --workspace that `up` or `connect` used."
-            )
-        return self._studio
-
-    @cached_property
-    def images(self) -> ImageFetcher:
-        allowed_hosts = frozenset(self.settings.allowed_image_hosts.lower().replace(",", " ").split())
-        connection = self.workspace.connection()
-        is_own = (
-            connection
-            and connection.own_studio
-            and connection.label_studio_url == self.settings.label_studio_url
-        )
-        served_root = self.workspace.served_images if is_own else None
-        return ImageFetcher(self._studio, self.workspace.downloads, allowed_hosts, served_root)
+    def access(self) -> StudioAccess:
+        return StudioAccess(self.settings)
 
     @cached_property
     def store(self) -> EmbeddingStore:
@@ -103,6 +77,3 @@ class Resources:
         if project not in self._decoders:
             self._decoders.setdefault(project, Decoders(self.workspace.project(project).rounds, self.sam()))
         return self._decoders[project].serving()
-
-    def labels(self, project: ProjectKey) -> Labels:
-        return self._labels.setdefault(project, Labels(self.studio, self.images, project))

@@ -9,7 +9,6 @@ from maskloop.loop.history import serving_round
 from maskloop.service.context import Resources
 from maskloop.studio.api import Json
 from maskloop.studio.connect import TITLE
-from maskloop.studio.images import image_urls
 from maskloop.studio.predictions import as_prediction
 from maskloop.studio.task_labels import IMPORTED
 from maskloop.workspace import ProjectKey
@@ -37,14 +36,6 @@ def has_close_ups(resources: Resources, project: ProjectKey) -> bool:
     return bool(serving and serving.close_ups)
 
 
-def task_images(
-    resources: Resources, project: ProjectKey, task: Json, config: LabelConfig
-) -> dict[int | None, Path]:
-    """Return a task's images by item index."""
-    urls = image_urls(task, config.image.data_key)
-    return {index: resources.images.fetch(url, project, task["id"]) for index, url in urls.items()}
-
-
 def prelabel(resources: Resources, project: ProjectKey, task: Json, config: LabelConfig) -> Json | None:
     """Return the task's prediction, or None while there is nothing to predict with."""
     version = model_version(resources, project)
@@ -52,7 +43,7 @@ def prelabel(resources: Resources, project: ProjectKey, task: Json, config: Labe
         # The label stream shows the current version alone, so `maskloop import`'s are handed back under it.
         imported = [each for each in task["predictions"] if each.get("model_version") == IMPORTED]
         return {"result": imported[-1].get("result", []), "model_version": version} if imported else None
-    paths = task_images(resources, project, task, config)
+    paths = resources.access.project(project).task_images(task, config)
     return as_prediction({i: (read_size_hw(path), label(path)) for i, path in paths.items()}, config, version)
 
 

@@ -1,15 +1,20 @@
 """Pointing a Label Studio project at this backend. Safe to repeat: only what differs is changed."""
 
 from html import escape
+from http import HTTPStatus
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import httpx
-
-from maskloop.studio.api import Json, Studio, StudioError
+from maskloop.studio.api import ONCE, Json, Studio, StudioError
+from maskloop.studio.project_settings import (
+    INFORMATIVE_ORDER,
+    ProjectSettings,
+    change_settings,
+    read_settings,
+)
 from maskloop.studio.templates import INSTRUCTIONS_HEADING, instructions
 
 TITLE = "maskloop"  # also begins the version of each prediction of ours
-INFORMATIVE_ORDER = "Uncertainty sampling"
 _SAMPLING = {"informative": INFORMATIVE_ORDER, "sequential": "Sequential sampling"}
 BLOCKED_LOOPBACK = (
     "Label Studio refuses backends on private addresses; restart it with ML_BLOCK_LOCAL_IP=false "
@@ -28,10 +33,25 @@ def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
     return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/"), credentials
 
 
-def find_backend(studio: Studio, project_id: int, url: str | None = None) -> Json | None:
-    """Return the project's record of this backend, known by its address or its title."""
-    backends = studio.request("GET", "/api/ml/", params={"project": project_id})
-    return next((each for each in backends if each["url"].rstrip("/") == url or is_ours(each["title"])), None)
+def list_backends(studio: Studio, project_id: int) -> list[Any]:
+    with studio.sdk(f"list the models of project {project_id}") as sdk:
+        return sdk.ml.list(project=project_id)
+
+
+def find_backend(studio: Studio, project_id: int, url: str | None = None) -> Any:
+    """Return the project's record of this backend, known by its address or its title, or else None."""
+    backends = list_backends(studio, project_id)
+    return next((each for each in backends if each.url.rstrip("/") == url or is_ours(each.title)), None)
+
+
+def refuses_address(studio: Studio, url: str) -> bool:
+    """Label Studio checks a model's address before anything else, and without a project it stores nothing."""
+    try:
+        with studio.sdk("check an address") as sdk:
+            sdk.ml.create(project=..., url=url, request_options=ONCE)  # the SDK leaves out an ellipsis
+    except StudioError as error:
+        return error.status == HTTPStatus.FORBIDDEN
+    return False
 
 
 def backend_fields(project_id: int, url: str, credentials: tuple[str, str] | None) -> Json:
@@ -52,75 +72,84 @@ def connect(
     order: str | None = None,
 ) -> list[str]:
     """Connect the backend, and return a line for each setting that was changed."""
-    project = studio.request("GET", f"/api/projects/{project_id}/")
+    project = read_settings(studio, project_id)
     before = find_backend(studio, project_id, backend_url)
     try:
         backend, changes = _connect_backend(
             studio, before, backend_fields(project_id, backend_url, credentials)
         )
-        changes += _connect_webhook(studio, project_id, backend_url, before["url"] if before else backend_url)
+        changes += _connect_webhook(studio, project_id, backend_url, before.url if before else backend_url)
     except StudioError as error:
-        if error.status == httpx.codes.FORBIDDEN:
+        if error.status == HTTPStatus.FORBIDDEN:
             raise StudioError(BLOCKED_LOOPBACK, error.status) from None
         raise
 
-    wanted = {"model_version": backend["title"], "show_collab_predictions": True}
+    wanted: Json = {"model_version": backend.title, "show_collab_predictions": True}
     if order:
         wanted["sampling"] = _SAMPLING[order]
-    current = project["expert_instruction"] or ""
+    current = project.expert_instruction or ""
     has_stale_link = current.startswith(INSTRUCTIONS_HEADING) and f'"{escape(status_url)}"' not in current
     if has_stale_link or not current.strip():  # a person's own text stays
         wanted |= {"expert_instruction": instructions(status_url), "show_instruction": True}
-    if differing := {name: value for name, value in wanted.items() if project[name] != value}:
-        studio.request("PATCH", f"/api/projects/{project_id}/", json=differing)
+    if differing := {name: value for name, value in wanted.items() if getattr(project, name) != value}:
+        change_settings(studio, project_id, **differing)
     for name, value in differing.items():
-        change = "set to maskloop's" if name == "expert_instruction" else f"{project[name]!r} -> {value!r}"
+        change = (
+            "set to maskloop's"
+            if name == "expert_instruction"
+            else f"{getattr(project, name)!r} -> {value!r}"
+        )
         changes.append(f"project {name}: {change}")
     return changes
 
 
-def _connect_backend(studio: Studio, before: Json | None, fields: Json) -> tuple[Json, list[str]]:
+def _connect_backend(studio: Studio, before: Any, fields: Json) -> tuple[Any, list[str]]:
     fields = fields | {"is_interactive": True}
-    if before is None:
-        backend = studio.request("POST", "/api/ml/", json=fields | {"title": TITLE})
-        return backend, [f"model: added {fields['url']}, interactive, with its webhook"]
-    # The password cannot be read back, so a record that does not connect is written again.
-    changes = [
-        f"model {name}: {before[name]!r} -> {value!r}"
-        for name, value in fields.items()
-        if name in before and before[name] != value
-    ] or (["model: connected again"] if before["readable_state"] != "Connected" else [])
-    return studio.request("PATCH", f"/api/ml/{before['id']}", json=fields) if changes else before, changes
+    with studio.sdk(f"connect {fields['url']}") as sdk:
+        if before is None:
+            backend = sdk.ml.create(**fields, title=TITLE, request_options=ONCE)
+            return backend, [f"model: added {fields['url']}, interactive, with its webhook"]
+        # The password cannot be read back, so a record that does not connect is written again.
+        changes = [
+            f"model {name}: {getattr(before, name)!r} -> {value!r}"
+            for name, value in fields.items()
+            if name != "basic_auth_pass" and getattr(before, name) != value
+        ] or (["model: connected again"] if before.readable_state != "Connected" else [])
+        return sdk.ml.update(before.id, **fields) if changes else before, changes
 
 
-def find_webhook(studio: Studio, project_id: int, backend_url: str) -> Json | None:
-    webhooks = studio.request("GET", "/api/webhooks/", params={"project": project_id})
-    return next((each for each in webhooks if each["url"] == f"{backend_url.rstrip('/')}/webhook"), None)
+def find_webhook(studio: Studio, project_id: int, backend_url: str) -> Any:
+    with studio.sdk(f"list the webhooks of project {project_id}") as sdk:
+        webhooks = sdk.webhooks.list(project=project_id)
+    return next((each for each in webhooks if each.url == f"{backend_url.rstrip('/')}/webhook"), None)
 
 
 def _connect_webhook(studio: Studio, project_id: int, backend_url: str, previous_url: str) -> list[str]:
     wanted = {"url": f"{backend_url}/webhook", "is_active": True, "send_for_all_actions": True}
     webhook = find_webhook(studio, project_id, backend_url)
     changes = []
-    if previous_url != backend_url and (stale := find_webhook(studio, project_id, previous_url)):
-        studio.request("DELETE", f"/api/webhooks/{stale['id']}/")
-        changes.append(f"webhook: removed {stale['url']}")
-    if webhook is None:
-        studio.request("POST", "/api/webhooks/", json=wanted | {"project": project_id})
-        changes.append(f"webhook: added {wanted['url']}")
-    elif any(webhook[name] != value for name, value in wanted.items()):
-        studio.request("PATCH", f"/api/webhooks/{webhook['id']}/", json=wanted)
-        changes.append("webhook: switched on for all events")
+    with studio.sdk("set the webhook") as sdk:
+        if previous_url != backend_url and (stale := find_webhook(studio, project_id, previous_url)):
+            sdk.webhooks.delete(stale.id)
+            changes.append(f"webhook: removed {stale.url}")
+        if webhook is None:
+            sdk.webhooks.create(**wanted, project=project_id, request_options=ONCE)
+            changes.append(f"webhook: added {wanted['url']}")
+        elif any(getattr(webhook, name) != value for name, value in wanted.items()):
+            sdk.webhooks.update(webhook.id, **wanted)
+            changes.append("webhook: switched on for all events")
     return changes
 
 
 def name_backend_after(
-    studio: Studio, project: Json, version: str, credentials: tuple[str, str] | None
+    studio: Studio, project: ProjectSettings, version: str, credentials: tuple[str, str] | None
 ) -> None:
     """Label Studio orders tasks only by predictions whose version is the title of the project's backend."""
-    if project["model_version"] == version or not is_ours(project["model_version"]):
+    if project.model_version == version or not is_ours(project.model_version):
         return
-    if backend := find_backend(studio, project["id"]):
-        fields = backend_fields(project["id"], backend["url"], credentials)
-        studio.request("PATCH", f"/api/ml/{backend['id']}", json=fields | {"title": version})
-        studio.request("PATCH", f"/api/projects/{project['id']}/", json={"model_version": version})
+    if backend := find_backend(studio, project.key.id):
+        with studio.sdk("rename the model") as sdk:
+            sdk.ml.update(
+                backend.id, **backend_fields(project.key.id, backend.url, credentials), title=version
+            )
+        change_settings(studio, project.key.id, model_version=version)

@@ -1,4 +1,7 @@
-"""Turning the image URL of a task into a local file, without letting that URL reach what it should not."""
+"""Turning the image URL of a task into a local file, without letting that URL reach what it should not.
+
+The SDK's `get_local_path` would do so with no time or size limit, and sends personal access tokens unexchanged.
+"""
 
 import base64
 import hashlib
@@ -50,6 +53,14 @@ class ImageFetcher:
     downloads: Path
     allowed_hosts: frozenset[str] = frozenset()  # private hosts that the operator has opened
     served_root: Path | None = None  # our own Label Studio's document root, whose files need no copy
+
+    def require_studio(self) -> Studio:
+        if self.studio is None:
+            raise MaskloopError(
+                "No Label Studio is known; set LABEL_STUDIO_URL and LABEL_STUDIO_API_KEY, "
+                "or pass the --workspace that `up` or `connect` used."
+            )
+        return self.studio
 
     def fetch(self, url: str, project: ProjectKey, task_id: int) -> Path:
         parsed = _parse(url)

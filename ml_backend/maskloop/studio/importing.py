@@ -2,18 +2,19 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
-from maskloop.datasets.boxes import outline_boxes
-from maskloop.service.context import Resources
-from maskloop.studio.api import Json, Studio
+from maskloop.studio.api import Json
+from maskloop.studio.predictions import add_predictions, rewrite_prediction
+from maskloop.studio.project import StudioProject
+from maskloop.studio.project_settings import change_settings
 from maskloop.studio.recognising import tasks_showing
+from maskloop.studio.storages import upload_images
 from maskloop.studio.task_labels import IMPORTED, task_columns, task_labels
+from maskloop.studio.tasks import Tasks
 from maskloop.studio.templates import add_classes
-from maskloop.workspace import ProjectKey, Workspace
+from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats import read_dataset
@@ -57,41 +58,36 @@ def account_folder(workspace: Workspace) -> Path:
 
 
 def import_dataset(
-    resources: Resources,
-    project: ProjectKey,
+    project: StudioProject,
+    workspace: Workspace,
     dataset: Dataset,
-    boxes_to_masks: bool = False,
     *,
     notes: Notes,
     progress: Progress = silent,
 ) -> Dataset:
     """Label the tasks that already show the dataset's images, upload the rest, and return what was added."""
-    studio = resources.studio
-    if boxes_to_masks:
-        dataset = outline_boxes(resources, dataset, notes, progress)
     with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
         samples = list(_showable(dataset.samples, Path(tiles), notes, progress))
         if not samples:
             raise MaskloopError(" ".join(["There is nothing to import.", *notes.sentences()]))
         used = {instance.label for sample in samples for instance in sample.instances}
         classes = [name for name in dataset.classes if name in used]
-        config = _config_with(studio, studio.project(project.id), classes, notes)
+        config = _config_with(project, classes, notes)
 
-        known = tasks_showing(resources, project, config.image.data_key, samples, progress)
+        known = tasks_showing(project, config.image.data_key, samples, progress)
         added = []
-        for done, task in enumerate(studio.tasks(project.id, list(known))):
+        for done, task in enumerate(project.tasks.read(list(known))):
             progress("Labelling existing tasks", done, len(known))
-            if _label_task(studio, task, known[task["id"]], config, notes):
+            if _label_task(project.tasks, task, known[task["id"]], config, notes):
                 added.append(known[task["id"]])
         placed = {sample.name for sample in known.values()}
         for batch in _batches([sample for sample in samples if sample.name not in placed], progress):
-            if uploads := _upload(studio, project.id, batch, notes):
-                tasks = [_new_task(sample, url, config, notes) for sample, url in uploads]
-                studio.request("POST", f"/api/projects/{project.id}/import", json=tasks)
+            if uploads := _upload(project, batch, notes):
+                project.tasks.add([_new_task(sample, url, config, notes) for sample, url in uploads])
                 added += [sample for sample, _ in uploads]
 
         dataset = replace(dataset, samples=tuple(added))
-        write_account(dataset, notes, account_folder(resources.workspace))
+        write_account(dataset, notes, account_folder(workspace))
         return dataset
 
 
@@ -106,15 +102,16 @@ def _showable(samples: Sequence[Sample], tiles: Path, notes: Notes, progress: Pr
             notes.left_out("unreadable image", error)
 
 
-def _config_with(studio: Studio, project: Json, classes: Sequence[str], notes: Notes) -> LabelConfig:
-    config = parse_config(project["label_config"])
+def _config_with(project: StudioProject, classes: Sequence[str], notes: Notes) -> LabelConfig:
+    settings = project.settings()
+    config = settings.config
     config.require_output()
     if not (missing := [name for name in classes if name not in config.classes]):
         return config
-    extended = add_classes(project["label_config"], missing)
+    extended = add_classes(settings.label_config, missing)
     if not set(missing) <= set(parse_config(extended).classes):
         raise MaskloopError(f"The project has no class {missing[0]!r}; add it to the labelling config.")
-    studio.request("PATCH", f"/api/projects/{project['id']}/", json={"label_config": extended})
+    change_settings(project.studio, project.key.id, label_config=extended)
     for name in missing:
         notes.add("Added to the project's classes", name)
     return parse_config(extended)
@@ -127,7 +124,7 @@ def _new_task(sample: Sample, url: str, config: LabelConfig, notes: Notes) -> Js
     return {"data": data} | task_labels(sample, config, notes)
 
 
-def _label_task(studio: Studio, task: Json, sample: Sample, config: LabelConfig, notes: Notes) -> bool:
+def _label_task(tasks: Tasks, task: Json, sample: Sample, config: LabelConfig, notes: Notes) -> bool:
     if chosen_annotation(task):
         notes.left_out("already annotated in the project", sample.name)
         return False
@@ -136,13 +133,13 @@ def _label_task(studio: Studio, task: Json, sample: Sample, config: LabelConfig,
     for prediction in labels.get("predictions", ()):
         # Rewritten in place, since Submit fails if the prediction that an open editor copied is gone.
         if earlier := [each for each in task["predictions"] if each["model_version"] == IMPORTED]:
-            studio.request("PATCH", f"/api/predictions/{earlier[0]['id']}/", json=prediction)
+            rewrite_prediction(tasks.studio, earlier[0]["id"], prediction | {"task": task["id"]})
         else:
-            studio.request("POST", "/api/predictions/", json=prediction | {"task": task["id"]})
+            add_predictions(tasks, [prediction | {"task": task["id"]}])
     for annotation in labels.get("annotations", ()):
-        studio.request("POST", f"/api/tasks/{task['id']}/annotations/", json=annotation)
+        tasks.annotate(task["id"], annotation["result"])
     if (data := task_columns(sample) | task["data"]) != task["data"]:
-        studio.request("PATCH", f"/api/tasks/{task['id']}/", json={"data": data})
+        tasks.set_data(task["id"], data)
     return bool(labels)
 
 
@@ -158,28 +155,19 @@ def _batches(samples: Sequence[Sample], progress: Progress) -> Iterator[list[Sam
             batch, batch_bytes = [], 0
 
 
-def _upload(
-    studio: Studio, project_id: int, batch: Sequence[Sample], notes: Notes
-) -> list[tuple[Sample, str]]:
-    """Store the images without making tasks of them, and return their URLs."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maskloop-")))
-        sent, files = [], {}
+def _upload(project: StudioProject, batch: Sequence[Sample], notes: Notes) -> list[tuple[Sample, str]]:
+    """Store the images that can be read, and return each with its URL."""
+    with tempfile.TemporaryDirectory(prefix="maskloop-") as folder:
+        sent, paths = [], []
         for sample in batch:
-            path = folder / portable_name(sample.name)
+            path = Path(folder, portable_name(sample.name))
             try:
                 place_image(sample.path, path)
             except UnreadableImageError as error:
                 notes.left_out("unreadable image", error)
                 continue
             sent.append(sample)
-            files[f"image{len(sent)}"] = (path.name, stack.enter_context(path.open("rb")))
-        if not sent:
-            return []
-        route = f"/api/projects/{project_id}"
-        ids = studio.request("POST", f"{route}/import?commit_to_project=false", files=files)[
-            "file_upload_ids"
-        ]
-    stored = studio.request("GET", f"{route}/file-uploads", params={"ids": str(ids)})
-    paths = {upload["id"]: upload["file"] for upload in stored}
-    return [(sample, f"/data/{quote(paths[id])}") for sample, id in zip(sent, ids, strict=True)]
+            paths.append(path)
+        return (
+            list(zip(sent, upload_images(project.studio, project.key.id, paths), strict=True)) if sent else []
+        )

@@ -4,18 +4,19 @@ import threading
 import time
 from dataclasses import dataclass, replace
 
-from maskloop.studio.api import Json, Studio, where
-from maskloop.studio.images import ImageFetcher, file_name, image_urls
+from maskloop.studio.api import Json
+from maskloop.studio.images import ImageFetcher, image_urls
 from maskloop.studio.predictions import offered_count
+from maskloop.studio.tasks import ANNOTATED, Tasks
 from maskloop.workspace import ProjectKey
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.images import read_size_hw
 from maskloop_core.label_studio.config import LabelConfig
-from maskloop_core.label_studio.results import chosen_annotation, read_annotation
+from maskloop_core.label_studio.results import chosen_annotation
+from maskloop_core.label_studio.tasks import image_name, with_labels
 from maskloop_core.progress import Progress, silent
 
-_ANNOTATED = where("total_annotations", "greater", 0)  # a skip does not count as one
 _STAMP = "id,updated_at"
 _RECENT_TASKS = 20
 _RETRY_S = 120
@@ -36,11 +37,20 @@ class LabelledTask:
         return self.problem is None and all(sample.path.exists() for sample in self.samples)
 
 
+def task_sample(
+    images: ImageFetcher, project: ProjectKey, task: Json, item_index: int | None, config: LabelConfig
+) -> Sample:
+    """Return one image of a task, with the labels that count, its split and its group."""
+    url = image_urls(task, config.image.data_key)[item_index]
+    path = images.fetch(url, project, task["id"])
+    return with_labels(Sample(image_name(task, url), path, read_size_hw(path)), task, item_index, config)
+
+
 class Labels:
     """Lives in memory only, since Label Studio owns the labels. Safe across threads."""
 
-    def __init__(self, studio: Studio, images: ImageFetcher, project: ProjectKey) -> None:
-        self._studio = studio
+    def __init__(self, source: Tasks, images: ImageFetcher, project: ProjectKey) -> None:
+        self._source = source
         self._images = images
         self._project = project
         self._config: LabelConfig | None = None
@@ -51,7 +61,6 @@ class Labels:
     def refresh(
         self, config: LabelConfig, progress: Progress = silent, *, thorough: bool = False
     ) -> list[LabelledTask]:
-        """Return the annotated tasks by id. Problems are retried now and then, or if `thorough`."""
         with self._lock:
             if config != self._config:
                 self._config, self._tasks = config, {}
@@ -62,15 +71,15 @@ class Labels:
             self._tasks = {id: task for id, task in self._tasks.items() if id in stamps}
             # Oldest first, so that what an interruption leaves undone is at the top of the next listing.
             changed = sorted((id for id in stamps if not self._holds(id, stamps[id])), key=stamps.__getitem__)
-            for done, task in enumerate(self._studio.tasks(self._project.id, changed)):
+            for done, task in enumerate(self._source.read(changed)):
                 progress("Reading labels", done, len(changed))
                 self._tasks[task["id"]] = self._read(task, config)
             return [task for _, task in sorted(self._tasks.items()) if task.annotation]
 
     def _list_stamps(self) -> dict[int, str]:
         """Return when each annotated task last changed. Mostly, asking for the latest few is enough."""
-        recent, total = self._studio.find_tasks(
-            self._project.id, _ANNOTATED, fields=_STAMP, order="-tasks:updated_at", limit=_RECENT_TASKS
+        recent, total = self._source.find(
+            ANNOTATED, fields=_STAMP, order="-tasks:updated_at", limit=_RECENT_TASKS
         )
         stamps = {task["id"]: task["updated_at"] for task in recent}
         if len(stamps) == total:
@@ -79,7 +88,7 @@ class Labels:
         # A deletion leaves no stamp, but it shows in the total.
         if len(stamps) == total and self._holds(recent[-1]["id"], recent[-1]["updated_at"]):
             return stamps
-        everything = self._studio.all_tasks(self._project.id, _ANNOTATED, fields=_STAMP)
+        everything = self._source.find_all(ANNOTATED, fields=_STAMP)
         return {task["id"]: task["updated_at"] for task in everything}
 
     def _holds(self, task_id: int, changed_at: str) -> bool:
@@ -95,13 +104,8 @@ class Labels:
             submitted_at=annotation["created_at"],
         )
         try:
-            urls, samples = image_urls(task, config.image.data_key), []
-            for item_index, url in urls.items():
-                path = self._images.fetch(url, self._project, task["id"])
-                size_hw = read_size_hw(path)
-                results = annotation["result"] or []
-                instances, partial = read_annotation(results, size_hw, item_index=item_index, config=config)
-                samples.append(Sample(file_name(url), path, size_hw, instances, partial))
+            urls = image_urls(task, config.image.data_key)
+            samples = [task_sample(self._images, self._project, task, index, config) for index in urls]
         except MaskloopError as error:
             return replace(entry, problem=f"Task {task['id']} is left out. {error}")
         offered = offered_count(task, annotation)

@@ -8,13 +8,13 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
-from maskloop.studio.api import Json, Studio, StudioError, where
+from maskloop.studio.api import ONCE, Json, Studio, StudioError
 from maskloop.studio.connect import is_ours
+from maskloop.studio.tasks import UNTOUCHED, Tasks, where
 from maskloop_core.dataset import Instance
 from maskloop_core.label_studio.config import LabelConfig
 from maskloop_core.label_studio.results import instance_to_results
 
-UNTOUCHED = (where("total_annotations", "equal", 0), where("cancelled_annotations", "equal", 0))
 _REGION_ID = re.compile(r"prelabel-\d+-of-(\d+)")
 _SAME_VISIT = timedelta(seconds=5)  # one page load can store two predictions, and copy either
 
@@ -59,44 +59,55 @@ def has_only(task: Json, version: str, score: float | None = None) -> bool:
     )
 
 
-def store_predictions(studio: Studio, project_id: int, predictions: Mapping[int, Json]) -> None:
+def store_predictions(tasks: Tasks, predictions: Mapping[int, Json]) -> None:
     """Make each prediction our only word on its task, if nobody has begun that. Other models' stay."""
     new = []
-    for task in filter(is_open_to_prelabels, studio.tasks(project_id, list(predictions))):
+    for task in filter(is_open_to_prelabels, tasks.read(list(predictions))):
+        prediction = predictions[task["id"]] | {"task": task["id"]}
         if ours := _our_predictions(task):
-            _rewrite(studio, ours, predictions[task["id"]])
+            _replace(tasks.studio, ours, prediction)
         else:
-            new.append(predictions[task["id"]] | {"task": task["id"]})
+            new.append(prediction)
     if new:
-        created = studio.request("POST", f"/api/projects/{project_id}/import/predictions", json=new)[
-            "created"
-        ]
-        if created < len(new):
-            raise StudioError(
-                f"Label Studio dropped {len(new) - created} pre-labels as invalid; see its log."
-            )
+        add_predictions(tasks, new)
 
 
-def _rewrite(studio: Studio, ours: list[Json], prediction: Json) -> None:
+def add_predictions(tasks: Tasks, predictions: Sequence[Json]) -> None:
+    """Store predictions, each of which names its `task`."""
+    with tasks.studio.sdk("store pre-labels") as sdk:
+        answer = sdk.projects.import_predictions(tasks.project_id, request=predictions, request_options=ONCE)
+    if dropped := len(predictions) - answer.created:
+        raise StudioError(f"Label Studio dropped {dropped} pre-labels as invalid; see its log.")
+
+
+def rewrite_prediction(studio: Studio, prediction_id: int, prediction: Json) -> None:
+    """`prediction` must name its `task`, which Label Studio needs wherever it validates predictions."""
+    with studio.sdk(f"rewrite the pre-labels of task {prediction['task']}") as sdk:
+        sdk.predictions.update(prediction_id, **prediction)
+
+
+def _replace(studio: Studio, ours: list[Json], prediction: Json) -> None:
     latest_visit = max(datetime.fromisoformat(each["created_at"]) for each in ours) - _SAME_VISIT
     for each in ours:
         if datetime.fromisoformat(each["created_at"]) >= latest_visit:
-            studio.request("PATCH", f"/api/predictions/{each['id']}/", json=prediction)
+            rewrite_prediction(studio, each["id"], prediction)
         else:
-            studio.request("DELETE", f"/api/predictions/{each['id']}/")
+            with studio.sdk(f"delete old pre-labels of task {prediction['task']}") as sdk:
+                sdk.predictions.delete(each["id"])
 
 
-def outdated_task_ids(studio: Studio, project_id: int, version: str, limit: int) -> list[int]:
+def outdated_task_ids(tasks: Tasks, version: str, limit: int) -> list[int]:
     """Find tasks that nobody has begun and that hold a prediction of an earlier round."""
-    stored = studio.request("GET", f"/api/projects/{project_id}/model-versions/")
+    # The SDK lacks this route.
+    stored = tasks.studio.request("GET", f"/api/projects/{tasks.project_id}/model-versions/")
     if not (earlier := [name for name in stored if is_ours(name) and name != version]):
         return []
     conditions = (
         where("predictions_model_versions", "contains", earlier),
         where("draft_exists", "equal", False),
     )
-    tasks, _ = studio.find_tasks(project_id, *UNTOUCHED, *conditions, fields="id", limit=limit)
-    return [task["id"] for task in tasks]
+    found, _ = tasks.find(*UNTOUCHED, *conditions, fields="id", limit=limit)
+    return [task["id"] for task in found]
 
 
 def _our_predictions(task: Json) -> list[Json]:

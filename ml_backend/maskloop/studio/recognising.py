@@ -8,9 +8,8 @@ from pathlib import Path
 
 import cv2
 
-from maskloop.service.context import Resources
 from maskloop.studio.images import image_urls
-from maskloop.workspace import ProjectKey
+from maskloop.studio.project import StudioProject
 from maskloop_core.dataset import Sample
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.images import read_size_hw
@@ -23,11 +22,11 @@ _REENCODING_GREY_LEVELS = 8  # the most that saving an image again changes a pix
 
 
 def tasks_showing(
-    resources: Resources, project: ProjectKey, data_key: str, samples: Sequence[Sample], progress: Progress
+    project: StudioProject, data_key: str, samples: Sequence[Sample], progress: Progress
 ) -> dict[int, Sample]:
     """Return samples by task id. A like name suggests a task, and its pixels decide."""
     by_name = defaultdict(list)
-    for task in resources.studio.all_tasks(project.id, fields="id,data"):
+    for task in project.tasks.find_all(fields="id,data"):
         with suppress(UnreadableImageError, ValueError):
             (url,) = image_urls(task, data_key).values()
             by_name[_name_key(image_name(task, url))].append((task["id"], url))
@@ -39,7 +38,7 @@ def tasks_showing(
             by_name[_name_key(sample.name)] + by_name[_name_key(sample.path.name)]
         ):
             with suppress(UnreadableImageError):
-                if task_id not in known and _shows(resources.images.fetch(url, project, task_id), sample):
+                if task_id not in known and _shows(project.images.fetch(url, project.key, task_id), sample):
                     known[task_id] = sample
                     break
     return known

@@ -26,7 +26,8 @@ def export(resources: Resources, job: Job, progress: Progress) -> None:
     (format,) = job.arguments
     archive = archive_path(resources.workspace.project(job.project_key), format)
     with staged(archive) as aside, tempfile.TemporaryDirectory(prefix=".", dir=archive.parent) as scratch:
-        export_project(resources, job.project_key, format, Path(scratch, format), progress=progress)
+        project = resources.access.project(job.project_key)
+        export_project(project, resources.workspace, format, Path(scratch, format), progress=progress)
         progress("Packing the export", 0, 0)
         shutil.make_archive(str(aside.with_suffix("")), "zip", scratch, format)
 

@@ -12,21 +12,17 @@ from maskloop.service.prelabelling import (
     has_close_ups,
     model_version,
     prelabel,
-    task_images,
 )
 from maskloop.service.status.notes import note_failure
-from maskloop.studio.api import Json
 from maskloop.studio.predictions import (
     as_prediction,
     has_only,
     is_open_to_prelabels,
-    store_predictions,
 )
 from maskloop.workspace import ProjectKey
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.images import read_size_hw
 from maskloop_core.images.tiles import Tile
-from maskloop_core.label_studio.config import parse_config
 from maskloop_core.progress import Progress
 
 _TASKS_WITH_TILES = 2  # a 20-megapixel frame has 35 tiles, so only the open task and the next get theirs
@@ -55,18 +51,18 @@ def queue_backlog(resources: Resources, project: ProjectKey, task_ids: Sequence[
 
 def prepare(resources: Resources, job: Job, progress: Progress) -> None:
     """Encode the tasks' images, and bring their pre-labels up to date."""
-    key, studio = job.project_key, resources.studio
-    folder, project = resources.workspace.project(key), studio.project(key.id)
-    config, version = parse_config(project["label_config"]), model_version(resources, key)
+    key, project = job.project_key, resources.access.project(job.project_key)
+    folder, settings = resources.workspace.project(key), project.settings()
+    config, version = settings.config, model_version(resources, key)
     score = None if job.rank is None else job.rank * _SCORE_PER_RANK
     predictions = {}
-    for task in studio.tasks(key.id, job.task_ids):
+    for task in project.tasks.read(job.task_ids):
         try:
-            for path in task_images(resources, key, task, config).values():
+            for path in project.task_images(task, config).values():
                 if not resources.store.has(resources.sam().encoder, Tile(path)):
                     resources.store.get(resources.sam().encoder, Tile(path))
             if (
-                not shows_prelabels(project)
+                not settings.shows_prelabels
                 or not is_open_to_prelabels(task)
                 or has_only(task, version, score)
             ):
@@ -79,23 +75,18 @@ def prepare(resources: Resources, job: Job, progress: Progress) -> None:
             prediction = (prediction or as_prediction({}, config, NO_MODEL_VERSION)) | {"score": score}
         if prediction:
             predictions[task["id"]] = prediction
-    store_predictions(studio, key.id, predictions)
+    project.store_predictions(predictions)
     if job.kind is Kind.BACKLOG:
         for task_id in job.task_ids:
             (folder.requested / str(task_id)).unlink(missing_ok=True)
 
 
 def encode_tiles(resources: Resources, job: Job, progress: Progress) -> None:
-    key, studio = job.project_key, resources.studio
-    config = parse_config(studio.project(key.id)["label_config"])
-    for task in studio.tasks(key.id, job.task_ids):
-        for path in task_images(resources, key, task, config).values():
+    key, project = job.project_key, resources.access.project(job.project_key)
+    config = project.config()
+    for task in project.tasks.read(job.task_ids):
+        for path in project.task_images(task, config).values():
             views = interactive.tiles_ahead(
                 path, read_size_hw(path), close_ups=has_close_ups(resources, key)
             )[1:]
             resources.store.prepare(resources.sam().encoder, views, giving_way(resources, job, progress))
-
-
-def shows_prelabels(project: Json) -> bool:
-    """Label Studio empties `model_version` when the project's model is deleted."""
-    return bool(project["show_collab_predictions"] and project["model_version"])

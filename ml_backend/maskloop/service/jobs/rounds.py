@@ -14,7 +14,7 @@ from maskloop.service.context import Resources
 from maskloop.service.jobs.job import Job, Kind
 from maskloop.studio.labels import LabelledTask, training_set
 from maskloop.workspace import ProjectFolder
-from maskloop_core.label_studio.config import LabelConfig, parse_config
+from maskloop_core.label_studio.config import LabelConfig
 from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -91,8 +91,9 @@ def train(resources: Resources, job: Job, progress: Progress) -> None:
         progress = giving_way(resources, job, progress)
     try:
         with FileLock(project.path / "training.lock", blocking=False):
-            config = parse_config(resources.studio.project(project.key.id)["label_config"])
-            tasks = resources.labels(project.key).refresh(config, progress, thorough=True)
+            source = resources.access.project(project.key)
+            config = source.config()
+            tasks = source.labels(config, progress, thorough=True)
             if due(resources, project, tasks, config) is not job.kind:
                 return
             project.round_due.unlink(missing_ok=True)

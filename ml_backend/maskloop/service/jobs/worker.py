@@ -47,7 +47,7 @@ class Worker:
         self._activities: dict[Kind, Activity] = {}
 
     def run_until_interrupted(self) -> NoReturn:
-        _ = self._resources.studio, self._resources.queue  # a missing setting should end the command
+        _ = self._resources.access.studio, self._resources.queue  # a missing setting should end the command
         _yield_to_clicks()
         for kinds in LANES:
             threading.Thread(target=self._consume, args=(kinds,), daemon=True).start()
@@ -106,7 +106,7 @@ class Worker:
     def _tend(self) -> None:
         resources = self._resources
         try:
-            resources.images.trim(resources.settings.image_cache_mb * 10**6)
+            resources.access.images.trim(resources.settings.image_cache_mb * 10**6)
             for project in resources.workspace.projects():
                 resources.queue.put(Job(kind=Kind.SYNC, project=project.key))
         except Exception as error:

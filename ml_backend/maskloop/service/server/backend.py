@@ -93,7 +93,7 @@ class Backend:
             raise MaskloopError(
                 f"Task {task.id} has {len(urls)} images, so none has the index {item_index!r}."
             )
-        path = self.resources.images.fetch(urls[item_index], project, task.id)
+        path = self.resources.access.images.fetch(urls[item_index], project, task.id)
         size_hw = read_size_hw(path)
 
         def on_image(results: list[Json]) -> list[Json]:

@@ -1,12 +1,12 @@
 """Labels, predictions, connecting and the doctor, against a real Label Studio."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import httpx
 import pytest
 
 from maskloop.launch.reaching import connect_existing
-from maskloop.loop.history import read_history
 from maskloop.service.context import Resources
 from maskloop.service.jobs.job import Job, Kind
 from maskloop.service.jobs.rounds import due, request_round, train
@@ -89,8 +89,10 @@ def test_a_round_is_due_after_each_batch_or_on_request(up, project, demo, tmp_pa
         return verdict()
 
     assert [verdict_after_submit(), verdict_after_submit()] == [None, Kind.TRAIN]
+    loop = Mock()  # what a round learns is tested with the loop
+    resources.loop = lambda key: loop
     train(resources, Job(kind=Kind.TRAIN, project=project), silent)
-    assert [each.images for each in read_history(folder.rounds)] == [2]
+    assert len(loop.train_round.call_args.args[0].samples) == 2
     assert [verdict(), verdict_after_submit()] == [None, None]
     request_round(folder)
     assert verdict() is Kind.TRAIN

@@ -1,6 +1,6 @@
 """Turning the image URL of a task into a local file, without letting that URL reach what it should not.
 
-The SDK's `get_local_path` would do so with no time or size limit, and sends personal access tokens unexchanged.
+The SDK's `get_local_path` has no time or size limit, and sends a personal access token unexchanged.
 """
 
 import base64

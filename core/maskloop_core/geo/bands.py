@@ -15,6 +15,3 @@ def parse_bands(text: str | None) -> Bands:
             f"{text!r} is no choice of bands; give three numbers from 1 up, such as 5,3,2, or one for grey."
         )
     return tuple(int(number) for number in text.replace(" ", "").split(","))
-
-
-choose_bands = parse_bands

@@ -8,6 +8,7 @@ import typer
 from maskloop.cli.options import ProjectOption, WorkspaceOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
+from maskloop_core.geo.bands import parse_bands
 from maskloop_core.notes import Notes
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def import_(
     settings, notes = load_settings(workspace=workspace), Notes()
     home = Workspace(settings.workspace)
     with progress_on_stderr() as progress:
-        found = read_for_import(dataset, images, notes, progress)
+        found = read_for_import(dataset, images, parse_bands(bands), notes, progress)
         with open_project(settings, project, progress) as target:
             if boxes_to_masks:
                 found = _outliner(settings)(found, notes, progress)
@@ -114,6 +115,7 @@ def convert(
     resplit: ResplitOption = False,
     model_labels: ModelLabelsOption = False,
     boxes_to_masks: BoxesOption = False,
+    bands: BandsOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Rewrite a dataset in another format, with its images."""
@@ -125,7 +127,9 @@ def convert(
     outliner = _outliner(load_settings(workspace=workspace)) if boxes_to_masks else None
     options, notes = PublishOptions(parse_ratios(split), seed, resplit, model_labels, outliner), Notes()
     with progress_on_stderr() as progress:
-        written = convert_dataset(dataset, format, out, options, images, notes=notes, progress=progress)
+        written = convert_dataset(
+            dataset, format, out, options, images, bands=parse_bands(bands), notes=notes, progress=progress
+        )
     _report(written, notes, f"Wrote {out}.", out)
 
 

@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
-from maskloop_core.geo.bands import choose_bands
-
 BandsOption = Annotated[
     str | None,
     typer.Option(
         "--bands",
         metavar="R,G,B",
-        callback=choose_bands,
+        envvar="MASKLOOP_BANDS",
         help="The bands of a TIFF to show as red, green and blue, such as 5,3,2, or one band for grey.",
     ),
 ]

@@ -16,6 +16,7 @@ from maskloop.cli.options import ProjectOption, WorkspaceOption
 from maskloop.cli.rasters import BandsOption
 from maskloop.cli.terminal import log_to_stderr, progress_on_stderr
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geo.bands import parse_bands
 
 app = typer.Typer()
 
@@ -74,7 +75,9 @@ def up(
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with progress_on_stderr() as progress:
-            running = stack.enter_context(start_everything(settings, images, xml, order, progress))
+            running = stack.enter_context(
+                start_everything(settings, images, xml, order, parse_bands(bands), progress)
+            )
         connection, account = running.connection, running.account
         project_url = f"{connection.label_studio_url}/projects/{connection.project_id}/data"
         print(

@@ -14,7 +14,7 @@ from maskloop_core.geo.plots import Plots
 from maskloop_core.label_studio.tasks import UNREVIEWED
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-from maskloop_core.splits import DEFAULT_RATIOS, Ratios, assign_splits, has_model_labels
+from maskloop_core.splits import DEFAULT_RATIOS, Ratios, assign_splits
 
 OutlineBoxes = Callable[[Dataset, Notes, Progress], Dataset]
 
@@ -55,7 +55,7 @@ def publish(
         ledger.splits = {}
     samples = []
     for sample in dataset.samples:
-        if has_model_labels(sample) and not options.model_labels:
+        if not (sample.reviewed or options.model_labels):
             notes.left_out(UNREVIEWED, sample.name)
         else:
             given = None if options.resplit else sample.split
@@ -68,7 +68,7 @@ def publish(
     complete = writable_part(dataset, format, notes)
     dataset = assign_splits(complete, options.ratios, options.seed, notes=notes, progress=progress)
     # Model labels can only train. Once reviewed, their images are free to go anywhere.
-    ledger.splits |= {keys[s.name]: s.split for s in dataset.samples if s.split and not has_model_labels(s)}
+    ledger.splits |= {keys[s.name]: s.split for s in dataset.samples if s.split and s.reviewed}
     return write_dataset(
         dataset,
         format,

@@ -14,6 +14,7 @@ from maskloop.studio.tasks import Tasks
 from maskloop.studio.templates import add_classes
 from maskloop.workspace import Workspace
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.viewable import viewable_images
 from maskloop_core.images import find_images
 from maskloop_core.label_studio.config import parse_config
@@ -58,10 +59,17 @@ def ensure_project(studio: Studio, workspace: Workspace, title: str, config: str
 
 
 def add_images(
-    studio: Studio, workspace: Workspace, project: OwnProject, folders: Sequence[Path], progress: Progress
+    studio: Studio,
+    workspace: Workspace,
+    project: OwnProject,
+    folders: Sequence[Path],
+    bands: Bands,
+    progress: Progress,
 ) -> int:
     """Make a task for each image of the folders that never had one, and return how many."""
-    urls = [url for folder in folders for url in _serve(studio, workspace, project.id, folder, progress)]
+    urls = [
+        url for folder in folders for url in _serve(studio, workspace, project.id, folder, bands, progress)
+    ]
     project.folders = list(dict.fromkeys([*project.folders, *folders]))
     new = [url for url in dict.fromkeys(urls) if url not in project.urls]
     tasks = Tasks(studio, project.id)
@@ -79,7 +87,7 @@ def add_images(
 
 
 def _serve(
-    studio: Studio, workspace: Workspace, project_id: int, folder: Path, progress: Progress
+    studio: Studio, workspace: Workspace, project_id: int, folder: Path, bands: Bands, progress: Progress
 ) -> list[str]:
     """Serve a folder's images, TIFFs as tiles that browsers can show, and return their URLs."""
     link, tiles = _link(workspace, folder), workspace.served_images.absolute() / _TILES_FOLDER
@@ -89,7 +97,7 @@ def _serve(
         if own_files.is_relative_to(folder) and (folder / path.relative_to(link)).is_relative_to(own_files):
             continue  # the workspace lies inside the folder
         try:
-            served += viewable_images(path, tiles, progress)
+            served += viewable_images(path, tiles, progress, bands)
         except UnreadableImageError as error:
             log.warning("Left out: %s", error)
     for storage in (link, tiles):

@@ -18,6 +18,7 @@ from maskloop.studio.connect import connect, split_credentials
 from maskloop.studio.templates import label_config
 from maskloop.workspace import Connection, Workspace
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geo.bands import Bands
 from maskloop_core.images import find_images
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.progress import Progress
@@ -35,7 +36,12 @@ class Running:
 
 @contextmanager
 def start_everything(
-    settings: Settings, folder: Path | None, config: str | None, order: str | None, progress: Progress
+    settings: Settings,
+    folder: Path | None,
+    config: str | None,
+    order: str | None,
+    bands: Bands,
+    progress: Progress,
 ) -> Iterator[Running]:
     """Run everything for the length of the block. Without a folder, resume, or else make the demo set."""
     workspace = Workspace(settings.workspace)
@@ -71,7 +77,7 @@ def start_everything(
         project = ensure_project(studio, workspace, title, config)
         connection.project_id = project.id
         workspace.remember(connection)
-        added = add_images(studio, workspace, project, folders, progress)
+        added = add_images(studio, workspace, project, folders, bands, progress)
 
         progress("Loading SAM2", 0, 0)
         backend.wait_until(

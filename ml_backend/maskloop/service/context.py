@@ -56,7 +56,8 @@ class Resources:
             if self._sam is None:
                 self._sam = load_sam2(self.settings.sam2, device=self.settings.device, progress=progress)
             # Following the folder makes every process change to a calibrated encoder together.
-            self._sam.encoder = self._sam.load_encoder(self._encoders / self._sam.weights.digest)
+            if (sam := self._sam.calibrated(self._encoders / self._sam.weights.digest)) is not self._sam:
+                self._sam, self._loops = sam, {}
             return self._sam
 
     def encoder_folder(self) -> Path:
@@ -65,11 +66,10 @@ class Resources:
     def loop(self, project: ProjectKey) -> Loop:
         from maskloop.loop.engine import Loop
 
+        sam = self.sam()
         if project not in self._loops:
             folder = self.workspace.project(project).rounds
-            self._loops.setdefault(
-                project, Loop(folder, self.sam(), self.store, detector=self.settings.detector)
-            )
+            self._loops.setdefault(project, Loop(folder, sam, self.store, detector=self.settings.detector))
         return self._loops[project]
 
     def decoder(self, project: ProjectKey) -> Decoder:

@@ -50,9 +50,9 @@ def prelabel(resources: Resources, project: ProjectKey, task: Json, config: Labe
 def _prelabeller(resources: Resources, project: ProjectKey, config: LabelConfig) -> Label | None:
     if run := resources.settings.prelabeller:
         predictor = _load_run(run)
-        if set(predictor.card.classes).isdisjoint(config.classes):
+        if set(predictor.config.classes).isdisjoint(config.classes):
             raise MaskloopError(
-                f"{run} finds {', '.join(predictor.card.classes)}; add those classes to the project."
+                f"{run} finds {', '.join(predictor.config.classes)}; add those classes to the project."
             )
         return predictor.predict
     labeller = resources.loop(project).serving()

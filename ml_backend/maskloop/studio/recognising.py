@@ -52,5 +52,5 @@ def _name_key(name: str) -> str:
 def _shows(path: Path, sample: Sample) -> bool:
     if read_size_hw(path) != sample.size_hw:
         return False
-    difference = cv2.absdiff(read_thumbnail(path), read_thumbnail(sample.path))
+    difference = cv2.absdiff(read_thumbnail(path), read_thumbnail(sample.path, sample.bands))
     return int(difference.max()) <= _REENCODING_GREY_LEVELS

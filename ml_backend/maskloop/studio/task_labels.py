@@ -7,7 +7,6 @@ from maskloop_core.dataset import Instance, Provenance, Sample
 from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig
 from maskloop_core.label_studio.results import instance_to_results
 from maskloop_core.notes import Notes
-from maskloop_core.splits import has_model_labels
 
 IMPORTED = "imported"  # the model version of imported predictions
 
@@ -25,8 +24,8 @@ def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, 
     if sample.partial and not sample.instances:
         return {}
     unmarkable = sample.partial and config.completeness_name is None
-    if has_model_labels(sample) or unmarkable:
-        if not has_model_labels(sample):
+    if not sample.reviewed or unmarkable:
+        if sample.reviewed:
             notes.add('Loaded as a prediction, since the project has no "partly labelled" box', sample.name)
         scores = [1.0 if instance.score is None else instance.score for instance in sample.instances]
         results = [result for region in _regions(sample, config) for result in region]

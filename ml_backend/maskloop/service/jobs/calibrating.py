@@ -2,10 +2,7 @@
 
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from maskloop.processes import Service, end_with_parent
 from maskloop.service.context import Resources
@@ -14,6 +11,7 @@ from maskloop.service.jobs.ordering import random_untouched_images
 from maskloop.service.jobs.rounds import giving_way
 from maskloop.settings import load_settings
 from maskloop_core.errors import MaskloopError
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress
 from maskloop_models.sam2.calibration import calibrate_encoder
 
@@ -27,24 +25,25 @@ def is_calibrated(resources: Resources) -> bool:
 
 def calibrate(resources: Resources, job: Job, progress: Progress) -> None:
     folder, progress = resources.encoder_folder(), giving_way(resources, job, progress)
-    with suppress(Timeout), FileLock(folder.with_suffix(".lock"), blocking=False):
-        if is_calibrated(resources):
-            return
-        images = map(str, random_untouched_images(resources, job.project_key, _IMAGES))
-        with Service("Calibration", [__name__, *images], resources.settings.as_environment()) as child:
-            while (status := child.exit_status()) is None:
-                progress("Calibrating a faster encoder", 0, 0)
-                time.sleep(0.2)
-        folder.mkdir(exist_ok=True)
-        if status:
-            raise MaskloopError("the usual encoder stays in use; the log has the details.")
-        resources.queue.put(Job(kind=Kind.SYNC, project=job.project))
+    if is_calibrated(resources):
+        return
+    images = map(str, random_untouched_images(resources, job.project_key, _IMAGES))
+    with Service("Calibration", [__name__, *images], resources.settings.as_environment()) as child:
+        while (status := child.exit_status()) is None:
+            progress("Calibrating a faster encoder", 0, 0)
+            time.sleep(0.2)
+    folder.mkdir(parents=True, exist_ok=True)
+    if status:
+        raise MaskloopError("the usual encoder stays in use; the log has the details.")
+    resources.queue.put(Job(kind=Kind.SYNC, project=job.project))
 
 
 def main() -> None:
     end_with_parent()
     resources = Resources(load_settings())
-    calibrate_encoder(resources.sam(), [Path(image) for image in sys.argv[1:]], resources.encoder_folder())
+    calibrate_encoder(
+        resources.sam(), [Tile(Path(image)) for image in sys.argv[1:]], resources.encoder_folder()
+    )
 
 
 if __name__ == "__main__":

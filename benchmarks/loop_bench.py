@@ -10,17 +10,16 @@ import numpy as np
 import torch
 import typer
 
-from maskloop.embeddings import EmbeddingStore
-from maskloop.loop.engine import Loop
-from maskloop.loop.labeller import Labeller
+from maskloop.embeddings import EmbeddingStore, Encoders
+from maskloop.loop.registry import Registry
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.files import write_atomically
 from maskloop_core.formats import write_coco_file
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Window
 from maskloop_core.metrics.confusion import pixel_confusion, pixel_scores
-from maskloop_core.metrics.matching import match
 from maskloop_core.metrics.precision import mean_ap
+from maskloop_core.metrics.threshold import Matches
 from maskloop_models.sam2 import load_sam2
 
 WorkOption = Annotated[
@@ -34,9 +33,10 @@ class Bench:
         self.work = work
         self.sam = load_sam2(threads=torch.get_num_threads())
         self.store = EmbeddingStore(work / "embeddings", memory_bytes=768 << 20, disk_bytes=20 << 30)
+        self.encoders = Encoders(self.sam, self.store)
 
-    def loop(self, name: str, seed: int = 0, detector: str = "default") -> Loop:
-        return Loop(self.work / "rounds" / name, self.sam, self.store, detector=detector, seed=seed)
+    def registry(self, name: str) -> Registry:
+        return Registry(self.work / "rounds" / name)
 
     def once(self, name: str, measure: Callable[[], Any]) -> Any:
         file = self.work / "results" / f"{name}.json"
@@ -44,36 +44,30 @@ class Bench:
             write_atomically(file, json.dumps(measure()).encode())
         return json.loads(file.read_bytes())
 
-    def score(self, name: str, labeller: Labeller, truth: Dataset) -> dict[str, float]:
-        """Score what the round shows at its own threshold, and keep that as COCO for any other scorer.
+    def score(self, name: str, registry: Registry, truth: Dataset) -> dict[str, float]:
+        """Score what the serving model shows at its threshold, and keep that as COCO for any other scorer.
 
         mAP50 and `best_f1`, whose threshold is picked with hindsight, take in the hidden candidates too.
         """
 
         def measure() -> dict[str, float]:
-            candidates = [sorted(labeller.label(s.path, 0), key=lambda i: -i.score) for s in truth.samples]
+            record, model = registry.serving(self.encoders)
+            candidates = [model.predict(sample.path, 0) for sample in truth.samples]
             shown = [
-                replace(sample, instances=tuple(i for i in found if i.score >= labeller.round.threshold))
+                replace(sample, instances=tuple(i for i in found if i.score >= model.threshold))
                 for sample, found in zip(truth.samples, candidates, strict=True)
             ]
             write_coco_file(replace(truth, samples=tuple(shown)), self.work / "labels" / f"{name}.json")
             pairs = [
                 (sample.instances, found) for sample, found in zip(truth.samples, candidates, strict=True)
             ]
-            ranked = sorted(
-                (-instance.score, partner is not None)
-                for true, found in pairs
-                for instance, partner in zip(found, match(true, found), strict=True)
-            )
-            true_count = sum(len(sample.instances) for sample in truth.samples)
-            right = np.cumsum([0, *(hit for _, hit in ranked)])
-            f1 = 2 * right / (np.arange(len(right)) + true_count)
+            matches = Matches.of(pairs)
             return {
-                "f1": f1[sum(len(sample.instances) for sample in shown)],
-                "best_f1": f1.max(),
+                "f1": matches.at(model.threshold).f1,
+                "best_f1": max(matches.at(score).f1 for score in (1, *matches.scores)),
                 "map50": mean_ap(pairs)[0],
                 "miou": _miou(truth.samples, shown, truth.classes),
-                "cpu_s": labeller.round.cpu_s,
+                "cpu_s": record.cpu_s,
             }
 
         return self.once(name, measure)

@@ -6,7 +6,8 @@ import typer
 from matplotlib.figure import Figure
 
 from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
-from maskloop.loop.history import Effort
+from maskloop.loop.round import Effort
+from maskloop.loop.train import train_round
 from maskloop_core.formats import read_dataset
 
 PERCENTS = (10, 20, 50, 100)
@@ -28,10 +29,10 @@ def main(
         set_name, results = title(folder / "train.json"), []
         for percent in PERCENTS:
             count = max(1, round(percent / 100 * len(training.samples)))
-            loop = bench.loop(name := f"{set_name}-{percent}percent-{effort}")
-            if not loop.serving():
-                loop.train_round(first(training, count), effort=effort)
-            results.append(bench.score(name, loop.serving(), testing))
+            registry = bench.registry(name := f"{set_name}-{percent}percent-{effort}")
+            if not registry.serving_round():
+                train_round(registry, first(training, count), bench.encoders, effort=effort)
+            results.append(bench.score(name, registry, testing))
             print_row(set_name, f"{percent}%", count, *(results[-1][key] for key in MEASURES))
         for key, panel in panels.items():
             panel.plot(PERCENTS, [result[key] for result in results], marker="o", label=set_name)

@@ -7,10 +7,9 @@ from statistics import fmean
 import typer
 
 from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
+from maskloop.loop.prediction_cache import PredictionCache
 from maskloop.loop.self_training import SelfTraining
 from maskloop_core.formats import read_dataset
-from maskloop_core.notes import Notes
-from maskloop_core.progress import silent
 
 
 def main(
@@ -26,17 +25,18 @@ def main(
     """The first images of TRAIN are labelled, and the next ones feed self-training. TEST only scores."""
     bench, training, testing = Bench(work), read_dataset(train), read_dataset(test)
     others = replace(training, samples=training.samples[labelled : labelled + unlabelled])
-    pool = {sample.name: sample.path for sample in others.samples}
+    pool = [sample.path for sample in others.samples]
 
     def measure(seed: int, limit: int) -> dict[str, float]:
         name = f"{title(train)}-{labelled}-{Path(detector).stem}-seed{seed}"
 
         def learn_and_score() -> dict[str, float]:
-            learner = SelfTraining(bench.loop(name, seed, detector), Notes(), silent)
-            labeller = learner.learn(first(training, labelled), pool, limit, 0, lambda *_: None)
-            result = f"{name}-round{labeller.round.number}"
-            on_pool = bench.score(f"{result}-unlabelled", labeller, others)["f1"]
-            return bench.score(result, labeller, testing) | {"unlabelled_f1": on_pool}
+            registry, predictions = bench.registry(name), PredictionCache(work / "predictions")
+            learner = SelfTraining(registry, predictions, bench.encoders, detector, seed)
+            learner.fit(first(training, labelled), pool, limit)
+            result = f"{name}-round{registry.serving_round().number}"
+            on_pool = bench.score(f"{result}-unlabelled", registry, others)["f1"]
+            return bench.score(result, registry, testing) | {"unlabelled_f1": on_pool}
 
         return bench.once(f"{name}-limit{limit}", learn_and_score)
 

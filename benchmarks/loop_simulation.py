@@ -15,6 +15,8 @@ import numpy as np
 import typer
 
 from benchmarks.loop_bench import WORK, Bench, WorkOption, first, print_row, title
+from maskloop.loop.active_learning import rank
+from maskloop.loop.train import train_round
 from maskloop_core.dataset import Dataset, Instance, Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.geometry.mask import EMPTY_MASK
@@ -51,22 +53,26 @@ def main(dataset: Path, images: int = 1000, seeds: int = 3, work: WorkOption = W
 def simulate(
     bench: Bench, name: str, truth: Dataset, clicks: dict[str, Clicks], order: str, seed: int
 ) -> list[float]:
-    loop, total = bench.loop(name, seed), np.zeros(len(BARS))
-    shutil.rmtree(loop.folder, ignore_errors=True)
+    registry, total = bench.registry(name), np.zeros(len(BARS))
+    shutil.rmtree(registry.folder, ignore_errors=True)
     waiting = {
         sample.path: sample for sample in random.Random(seed).sample(truth.samples, len(truth.samples))
     }
     done: list[Sample] = []
     while waiting:
         if any(sample.instances for sample in done):
-            loop.train_round(replace(truth, samples=tuple(done)))
-        count, labeller = max(FIRST_BATCH, round((GROWTH - 1) * len(done))), loop.serving()
+            train_round(registry, replace(truth, samples=tuple(done)), bench.encoders, seed=seed)
+        count, model = (
+            max(FIRST_BATCH, round((GROWTH - 1) * len(done))),
+            registry.serving_model(bench.encoders),
+        )
         batch = list(waiting)[:count]
         if order == "informative" and count < len(waiting):
-            batch = loop.rank(list(waiting)[: CANDIDATES_PER_PLACE * count], [s.path for s in done], count)
+            candidates = list(waiting)[: CANDIDATES_PER_PLACE * count]
+            batch = rank(candidates, [s.path for s in done], count, bench.encoders, model)
         for path in batch:
             done.append(sample := waiting.pop(path))
-            total += actions(sample, labeller.label(path) if labeller else (), clicks[sample.name])
+            total += actions(sample, tuple(model.predict(path)) if model else (), clicks[sample.name])
     return list(total / sum(len(sample.instances) for sample in done))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.loop_bench import Bench, first, print_row
+from maskloop.loop.train import train_round
 from maskloop_core.formats import read_dataset
 
 
@@ -19,13 +20,12 @@ def main(dataset: Path) -> None:
     print_row("Labelled images", "Features", "Seconds", "Peak MB so far")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
+        bench.encoders.prepare([], ["summary"])  # loads DINOv2
         for count, features in ((10, "to encode"), (10, "cached"), (200, "cached"), (2000, "cached")):
             repeated = enumerate(islice(cycle(ten.samples), count))
             project = replace(ten, samples=tuple(replace(sample, name=str(i)) for i, sample in repeated))
-            loop = bench.loop(f"{count} {features}")
-            loop.warm_up()
             started_s = time.perf_counter()
-            loop.train_round(project)
+            train_round(bench.registry(f"{count} {features}"), project, bench.encoders)
             seconds = round(time.perf_counter() - started_s, 1)
             print_row(count, features, str(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -13,10 +14,10 @@ import typer
 
 from benchmarks.loop_bench import Bench, first, print_row
 from benchmarks.stock import StockSam2
+from maskloop.loop.train import train_round
 from maskloop_core.formats import read_dataset
 from maskloop_core.images import read_rgb
 from maskloop_core.images.tiles import Tile
-from maskloop_core.progress import silent
 from maskloop_models import yolo_setup  # noqa: F401
 from maskloop_models.sam2 import Prompt
 
@@ -39,18 +40,16 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
-        if int8:
-            bench.sam = bench.sam.calibrated(int8)
-        loop = bench.loop("prelabel")
-        loop.train_round(first(truth, 10))
-        labeller = loop.serving()
+        encoders = replace(bench.encoders, sam2=bench.sam.calibrated(int8) if int8 else bench.sam)
+        train_round(registry := bench.registry("prelabel"), first(truth, 10), encoders)
+        model = registry.serving_model(encoders)
         for turn, sample in enumerate(truth.samples[10 : 11 + images]):
             with timing("DINOv2"):
-                labeller.encoders.prepare_dinov2([Tile(sample.path)], silent)
+                encoders.prepare([Tile(sample.path)], ["patches"])
             with timing("SAM2's encoder"):
-                labeller.prepare([sample.path])
+                encoders.prepare([Tile(sample.path)], ["coarse"])
             with timing("detector and masks"):
-                found = labeller.label(sample.path)
+                found = model.predict(sample.path)
             with timing("baseline"), torch.inference_mode():
                 rgb = read_rgb(sample.path)
                 yolo(torch.from_numpy(cv2.resize(rgb, (640, 640))).permute(2, 0, 1)[None] / 255)

@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
+import maskloop
 from maskloop.inference.folders import predict_sources, streams_for
 from maskloop_core.formats import read_dataset
 from maskloop_core.notes import Notes
@@ -100,7 +101,7 @@ def main() -> None:
         contenders[predictor.runtime.description] = one_by_one(predictor.predict)
     # As the command takes a folder: several images at once, each on its share of the cores.
     sources = {path: path.name for path in paths}
-    side_by_side = load(run.folder, "openvino", streams=streams_for(sources))
+    side_by_side = maskloop.load(run.folder, runtime="openvino", streams=streams_for(sources))
     contenders["OpenVINO, folder"] = lambda: predict_sources(side_by_side, sources, None, Notes())
     milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):

@@ -12,8 +12,8 @@ import psutil
 
 from maskloop.demo import make_demo
 from maskloop.launch.own_studio import start_own_studio
-from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Job, Kind
+from maskloop.service.context import Context
+from maskloop.service.job import Job, JobKind
 from maskloop.service.jobs.sync import sync
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
@@ -27,7 +27,7 @@ SIZES = (5_000, 50_000)
 LABELLED_EVERY = 50
 
 
-def sync_ms(resources: Resources, studio: StudioClient, size: int, sample: Sample) -> float:
+def sync_ms(context: Context, studio: StudioClient, size: int, sample: Sample) -> float:
     project = studio.request(
         "POST", "/api/projects/", json={"title": "scale", "label_config": label_config(["orange", "lime"])}
     )
@@ -37,15 +37,16 @@ def sync_ms(resources: Resources, studio: StudioClient, size: int, sample: Sampl
     for _ in range(size // 5000):
         tasks = [{"data": data} | ({} if number % LABELLED_EVERY else labelled) for number in range(5000)]
         studio.request("POST", f"/api/projects/{project['id']}/import", json=tasks)
-    job = Job(kind=Kind.SYNC, project=ProjectKey.of(project))
-    resources.workspace.project(job.project_key).path.mkdir(parents=True)
-    sync(resources, job, silent)
+    job = Job(kind=JobKind.SYNC, project=ProjectKey.of(project))
+    synced = context.project(job.project)
+    synced.folder.path.mkdir(parents=True)
+    sync(synced, job, silent)
 
     times = []
     for task_id in range(first + 2, first + 9):
         annotate(studio, task_id, sample)
         started = time.perf_counter()
-        sync(resources, job, silent)
+        sync(synced, job, silent)
         times.append(1000 * (time.perf_counter() - started))
     return median(times)
 
@@ -54,11 +55,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, start_own_studio(Workspace(Path(folder))) as own:
         own.wait_until_ready()
         connection = {"label_studio_url": own.account.studio_url, "label_studio_api_key": own.account.api_key}
-        resources = Resources(load_settings(workspace=Path(folder), **connection))
+        context = Context(load_settings(workspace=Path(folder), **connection))
         studio = StudioClient(own.account.studio_url, own.account.api_key)
         (sample,) = make_demo(Path(folder, "demo"), count=1).samples
         for size in SIZES:
-            took_ms = sync_ms(resources, studio, size, sample)
+            took_ms = sync_ms(context, studio, size, sample)
             memory_mb = psutil.Process().memory_info().rss / 1e6
             print(f"| Sync of {size:,} tasks | {took_ms:.0f} ms | {memory_mb:.0f} MB |")
 

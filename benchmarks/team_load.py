@@ -18,7 +18,8 @@ import httpx
 import typer
 
 from maskloop.loop.decoders import last_tuning
-from maskloop.loop.history import Effort, read_history
+from maskloop.loop.registry import Registry
+from maskloop.loop.round import Effort
 from maskloop.studio.templates import label_config
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.formats import read_dataset
@@ -93,7 +94,7 @@ def main(
                     memory.append(memory_gb(up))
                 for shift in shifts:
                     shift.result()
-            rounds = read_history(up.folder(up.project_id).rounds, newest=1000)
+            rounds = Registry(up.folder(up.project_id).rounds).rounds(newest=1000)
             tunings = getattr(last_tuning(up.folder(up.project_id).rounds), "number", 0)
 
     percentiles = quantiles([took for each in team for took in each.times_ms], n=100)

@@ -13,7 +13,7 @@ from statistics import median
 
 import typer
 
-from maskloop.loop.history import read_history
+from maskloop.loop.registry import Registry
 from maskloop.studio.templates import label_config
 from maskloop_core.formats import read_dataset
 from tests.backend.payloads import centre, click, point
@@ -72,7 +72,7 @@ def main(dataset: Path) -> None:
                 )
 
             print(f"| Tenth Submit to the first pre-labels | {seconds(submit_and_wait):.1f} s |")
-            assert read_history(up.folder(up.project_id).rounds)[0].images == LABELLED
+            assert Registry(up.folder(up.project_id).rounds).rounds()[0].images == LABELLED
 
 
 if __name__ == "__main__":

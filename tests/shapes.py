@@ -1,5 +1,7 @@
 """Small masks, images and datasets with the traits that break converters."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -57,3 +59,8 @@ def awkward_dataset(folder, count=3):
 
 def labels_of(dataset):
     return {s.name: [(i.label, i.mask) for i in s.instances] for s in dataset.samples}
+
+
+def first(dataset, count, change=lambda instance: instance):
+    samples = (replace(s, instances=tuple(map(change, s.instances))) for s in dataset.samples[:count])
+    return replace(dataset, samples=tuple(samples))

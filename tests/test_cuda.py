@@ -1,7 +1,5 @@
 """What only a GPU can check. Each result is compared with the CPU's, or with the truth."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -9,11 +7,12 @@ from torchvision.ops import box_iou
 
 from maskloop_core.geometry.mask import Mask
 from maskloop_core.images import read_rgb
+from maskloop_core.images.tiles import Tile
 from maskloop_core.metrics.precision import mean_ap
 from maskloop_core.progress import silent
 from maskloop_models import load
 from maskloop_models.detectors.catalog import build_detector
-from maskloop_models.detectors.interface import Lesson
+from maskloop_models.detectors.interface import TileSample
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import evaluate_decoder
@@ -64,11 +63,14 @@ def test_the_decoder_learns_on_the_gpu(sam, demo, tmp_path):
 
 def test_the_yolo_detector_learns_on_the_gpu(demo):
     sample = demo.samples[0]
-    scene = SimpleNamespace(size_hw=sample.size_hw, pixels=lambda: read_rgb(sample.path))
-    lesson, detector = Lesson(scene, sample.instances), build_detector("yolo")
-    detector.fit([lesson], 0.04, 0, silent)
-    found = torch.tensor([detection.box_xyxy for detection in detector.detect(scene)])
-    assert box_iou(lesson.unit_boxes(), found).amax(dim=1).min() > 0.5
+    tile, detector = (
+        TileSample(sample.name, Tile(sample.path), sample.instances),
+        build_detector("yolo", "cuda"),
+    )
+    features = {"pixels": read_rgb(sample.path)}
+    detector.fit([tile], lambda _: features, 0.04, 0, silent)
+    found = torch.tensor([detection.box_xyxy for detection in detector.detect(features)])
+    assert box_iou(tile.unit_boxes(), found).amax(dim=1).min() > 0.5
 
 
 @pytest.mark.parametrize("model", ARCHITECTURES)

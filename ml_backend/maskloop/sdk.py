@@ -11,7 +11,7 @@ import flask
 from fastapi import HTTPException
 from label_studio_ml.model import LabelStudioMLBase
 
-from maskloop.service.context import Resources
+from maskloop.service.context import Context
 from maskloop.service.server.backend import Backend
 from maskloop.service.server.guard import Guard
 from maskloop.service.server.messages import MAX_PREDICT_BYTES, Predict, Setup, parse
@@ -51,12 +51,12 @@ def backend() -> Backend:
 
 @cache
 def _backend() -> Backend:
-    return Backend(Resources(service_settings(None)))
+    return Backend(Context(service_settings(None)))
 
 
 def harden(app: flask.Flask) -> flask.Flask:
     """Give the SDK's server maskloop's guard and size limit, and make it report the serving round."""
-    guard = Guard(backend().resources.settings.credentials)
+    guard = Guard(backend().context.settings.credentials)
     app.config["MAX_CONTENT_LENGTH"] = MAX_PREDICT_BYTES
 
     @app.before_request

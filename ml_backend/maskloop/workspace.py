@@ -52,9 +52,9 @@ class ProjectFolder:
     def rounds(self) -> Path:
         return self.path / "rounds"
 
-    @property
-    def exports(self) -> Path:
-        return self.path / "exports"
+    def archive(self, format: str) -> Path:
+        """The download that the status page offers."""
+        return self.path / "exports" / f"{format}.zip"
 
     @property
     def requested(self) -> Path:
@@ -62,9 +62,9 @@ class ProjectFolder:
         return self.path / "requested"
 
     @property
-    def round_due(self) -> Path:
-        """Exists from when a round is due, or asked for, until it begins."""
-        return self.path / "round-due"
+    def round_requested(self) -> Path:
+        """Exists from when somebody presses Start Training until a round begins, or has nothing to learn."""
+        return self.path / "round-requested"
 
     @property
     def gone(self) -> Path:
@@ -96,6 +96,10 @@ class Workspace:
     @property
     def embeddings(self) -> Path:
         return self.cache / "embeddings"
+
+    @property
+    def predictions(self) -> Path:
+        return self.cache / "predictions"
 
     @property
     def downloads(self) -> Path:

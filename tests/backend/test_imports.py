@@ -9,12 +9,12 @@ from tests.backend.payloads import CONFIG, centre, point
 
 CLICK = """
 import sys
-from maskloop.service.context import Resources
+from maskloop.service.context import Context
 from maskloop.service.server.backend import Backend
 from maskloop.service.server.messages import Predict, parse
 from maskloop.settings import load_settings
 
-(answer,) = Backend(Resources(load_settings())).predict(parse(Predict, sys.stdin.buffer.read()))
+(answer,) = Backend(Context(load_settings())).predict(parse(Predict, sys.stdin.buffer.read()))
 assert answer["result"]
 """
 

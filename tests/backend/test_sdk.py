@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from maskloop.launch.ports import reserve_port
-from maskloop.loop.history import serving_round
+from maskloop.loop.registry import Registry
 from maskloop.studio.connect import connect
 from maskloop.workspace import Workspace
 from tests.backend.payloads import centre, point
@@ -62,7 +62,7 @@ def test_the_official_sdk_serves_clicks_and_fits(up, demo, sdk_bin, tmp_path):
             assert [result["type"] for result in answer["data"]["result"]] == ["polygon", "labels"]
 
             annotate(up.studio, first, sample)
-            eventually(lambda: serving_round(Workspace(workspace).projects()[0].rounds))
+            eventually(lambda: Registry(Workspace(workspace).projects()[0].rounds).serving_round())
             task = up.studio.request("GET", f"/api/projects/{project_id}/next/")
             assert (task["id"], task["predictions"][0]["model_version"]) == (second, "maskloop-round-1")
             assert task["predictions"][0]["result"]

@@ -1,15 +1,17 @@
 """Labels, predictions, connecting and the doctor, against a real Label Studio."""
 
 from dataclasses import replace
-from unittest.mock import Mock
 
 import httpx
 import pytest
 
 from maskloop.launch.reaching import connect_existing
-from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Job, Kind
-from maskloop.service.jobs.rounds import due, request_round, train
+from maskloop.loop import train
+from maskloop.loop.round import Effort
+from maskloop.service.context import Context
+from maskloop.service.job import Job, JobKind
+from maskloop.service.jobs import rounds
+from maskloop.service.jobs.sync import sync
 from maskloop.service.status.doctor import examine
 from maskloop.settings import load_settings
 from maskloop.studio.labels import training_set
@@ -25,9 +27,9 @@ from tests.stack import annotate, eventually, maskloop, predictions_by_task
 PARSED = parse_config(CONFIG)
 
 
-def resources_for(up, workspace, **options):
+def context_for(up, workspace, **options):
     options = {"label_studio_url": up.label_studio_url, "label_studio_api_key": up.api_key} | options
-    return Resources(load_settings(workspace=workspace, **options))
+    return Context(load_settings(workspace=workspace, **options))
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def project(up):
 
 def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, demo, tmp_path):
     studio, sample = up.studio, demo.samples[0]
-    source = resources_for(up, tmp_path).access.project(project)
+    source = context_for(up, tmp_path).access.project(project)
     kept, skipped, emptied, prompted, removed = up.upload(project.id, *[sample.path] * 5)
     edited = annotate(studio, kept, sample)
     annotate(studio, skipped, sample, was_cancelled=True)
@@ -67,37 +69,40 @@ def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, 
 
 def test_the_loop_gets_a_tasks_group(up, project, demo, tmp_path):
     (task_id,) = up.upload(project.id, demo.samples[0].path)
-    source = resources_for(up, tmp_path).access.project(project)
+    source = context_for(up, tmp_path).access.project(project)
     source.tasks.set_data(task_id, next(source.tasks.read([task_id]))["data"] | {"group": "row 7"})
     annotate(up.studio, task_id, demo.samples[0])
     assert [sample.group for sample in training_set(source.labels(PARSED), PARSED).samples] == ["row 7"]
 
 
-def test_a_round_is_due_after_each_batch_or_on_request(up, project, demo, tmp_path):
-    resources = resources_for(up, tmp_path, batch=2)
-    folder = resources.workspace.project(project)
-    folder.path.mkdir(parents=True)
+def test_a_round_comes_after_each_batch_or_on_request(up, project, demo, tmp_path, monkeypatch):
+    monkeypatch.setitem(train._BUDGETS, Effort.QUICK, train._Budget(0.002, 1, 0))
+    ours = context_for(up, tmp_path, batch=2).project(project)
+    ours.folder.path.mkdir(parents=True)
+    waiting = up.upload(project.id, *[demo.samples[0].path] * 4)
 
-    def verdict():
-        return due(resources, folder, resources.access.project(project).labels(PARSED), PARSED)
+    def due_after(submits):
+        for _ in range(submits):
+            annotate(up.studio, waiting.pop(), demo.samples[0])
+        planned = sync(ours, Job(kind=JobKind.SYNC, project=project), silent)
+        return [job for job in planned if job.kind is JobKind.QUICK_ROUND]
 
-    samples = demo.samples[:4]
-    waiting = list(zip(up.upload(project.id, *[sample.path for sample in samples]), samples, strict=True))
+    def submit_during_the_round(phase, done, total):
+        if (phase, done) == ("Training the detector", 0):
+            asked_meanwhile.extend(due_after(1))
 
-    def verdict_after_submit():
-        annotate(up.studio, *waiting.pop())
-        return verdict()
+    assert not due_after(1)
+    (first,), asked_meanwhile = due_after(1), []
+    rounds.train(ours, first, submit_during_the_round)
+    (second,) = asked_meanwhile
+    rounds.train(ours, second, silent)
+    assert [record.images for record in ours.registry.rounds()] == [2]
 
-    assert [verdict_after_submit(), verdict_after_submit()] == [None, Kind.TRAIN]
-    loop = Mock()  # what a round learns is tested with the loop
-    resources.loop = lambda key: loop
-    train(resources, Job(kind=Kind.TRAIN, project=project), silent)
-    assert len(loop.train_round.call_args.args[0].samples) == 2
-    assert [verdict(), verdict_after_submit()] == [None, None]
-    request_round(folder)
-    assert verdict() is Kind.TRAIN
-    folder.round_due.unlink()
-    assert [verdict(), verdict_after_submit()] == [None, Kind.TRAIN]
+    assert not due_after(0)
+    ours.folder.round_requested.touch()
+    assert due_after(0)
+    ours.folder.round_requested.unlink()
+    assert due_after(1)
 
 
 def test_a_new_round_rewrites_our_predictions_and_leaves_everybody_elses_work(up, project, demo):
@@ -142,7 +147,7 @@ def test_connect_works_with_a_personal_access_token_and_lists_its_changes(up, pr
 
 def test_the_informative_order_serves_the_first_ranked_task(up, project, demo, tmp_path):
     ids = up.upload(project.id, *[sample.path for sample in demo.samples[:3]])
-    connect_existing(resources_for(up, tmp_path).settings, project.id, up.backend_url, "informative")
+    connect_existing(context_for(up, tmp_path).settings, project.id, up.backend_url, "informative")
     up.backend.post("/webhook", json={"action": "PROJECT_UPDATED", "project": up.studio.project(project.id)})
     eventually(lambda: all(predictions_by_task(up.studio, project.id, ids).values()))
     scores = {id: each[0]["score"] for id, each in predictions_by_task(up.studio, project.id, ids).items()}
@@ -153,7 +158,7 @@ def test_the_informative_order_serves_the_first_ranked_task(up, project, demo, t
 
 def test_the_doctor_names_each_mistake(up, project, demo, tmp_path):
     def problems(workspace=up.workspace, **options):
-        findings = examine(resources_for(up, workspace, **options), project.id)
+        findings = examine(context_for(up, workspace, **options), project.id)
         return {each.subject: each.problem for each in findings if each.problem}
 
     assert "FAIL" not in maskloop("doctor", "--workspace", up.workspace).stdout
@@ -162,7 +167,7 @@ def test_the_doctor_names_each_mistake(up, project, demo, tmp_path):
     assert "maskloop connect" in problems()["Backend"]
 
     studio = up.studio
-    connect_existing(resources_for(up, tmp_path).settings, project.id, up.backend_url)
+    connect_existing(context_for(up, tmp_path).settings, project.id, up.backend_url)
     studio.request("POST", f"/api/projects/{project.id}/import", json=[{"image": "/data/upload/missing.jpg"}])
     (backend,) = studio.request("GET", "/api/ml/", params={"project": project.id})
     url = httpx.URL(up.backend_url)
@@ -179,5 +184,5 @@ def test_the_doctor_names_each_mistake(up, project, demo, tmp_path):
     studio.request("PATCH", f"/api/projects/{project.id}/", json={"label_config": dull})
     assert problems().keys() == {"Labelling config", "Images", "Interactive mode", "Webhook"}
 
-    assert len(connect_existing(resources_for(up, tmp_path).settings, project.id, up.backend_url)) == 2
+    assert len(connect_existing(context_for(up, tmp_path).settings, project.id, up.backend_url)) == 2
     assert problems().keys() == {"Labelling config", "Images"}

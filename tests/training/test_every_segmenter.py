@@ -15,8 +15,10 @@ from PIL import Image
 from pycocotools.coco import COCO
 from typer.testing import CliRunner
 
+from maskloop import api
+from maskloop.api.loading import stored_version
 from maskloop.cli import app
-from maskloop.service.context import Resources
+from maskloop.service.context import Context
 from maskloop.service.prelabelling import prelabel
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
@@ -251,14 +253,19 @@ def test_a_damaged_file_of_a_run_is_named(run, name, runtime, tmp_path):
 
 @only_once
 def test_a_run_can_prelabel_for_label_studio(run, shapes, tmp_path):
-    resources = Resources(load_settings(workspace=tmp_path, prelabeller=run, allowed_image_hosts="127.0.0.1"))
+    settings = load_settings(workspace=tmp_path, prelabeller=run, allowed_image_hosts="127.0.0.1")
+    project = Context(settings).project(ProjectKey(1, 1))
     sample = shapes.samples[0]
     with FileServer(tmp_path) as files:
         task = {"id": 1, "data": {"image": files.publish(sample.name, sample.path.read_bytes())}}
-        prediction = prelabel(resources, ProjectKey(1, 1), task, parse_config(label_config(shapes.classes)))
+        prediction = prelabel(project, task, parse_config(label_config(shapes.classes)))
         with pytest.raises(MaskloopError, match="add those classes"):
-            prelabel(resources, ProjectKey(1, 1), task, parse_config(label_config(["weed"])))
+            prelabel(project, task, parse_config(label_config(["weed"])))
         files.shutdown()
     shown, _ = read_annotation(prediction["result"], sample.size_hw)
-    assert prediction["model_version"] == f"maskloop-run-{run.name}"
+    assert prediction["model_version"].startswith(f"maskloop-run-{run.name}-")
+    api.load(run).save(namesake := tmp_path / run.name)
+    assert stored_version(namesake) in prediction["model_version"]
+    (namesake / "model.json").write_text((run / "model.json").read_text().replace(shapes.classes[0], "other"))
+    assert stored_version(namesake) not in prediction["model_version"]
     assert mean_ap([(sample.instances, shown)])[0] > 0.9

@@ -49,13 +49,15 @@ class Matches:
 
     @classmethod
     def of(cls, images: Iterable[Comparison]) -> Matches:
-        true_count, scores, hits = 0, [], []
+        true_count = 0
+        scores: list[float] = []
+        hits: list[bool] = []
         for true, unordered in images:
             candidates = best_first(unordered)
             true_count += len(true)
             scores += map(score_of, candidates)
             hits += [partner is not None for partner in match(true, candidates)]
-        return cls(true_count, np.array(scores, float), np.array(hits, bool))
+        return cls(true_count, np.array(scores, np.float64), np.array(hits, bool))
 
     def at(self, threshold: float) -> Scores:
         shown = self.scores >= threshold

@@ -1,5 +1,7 @@
 """The labelling loop without Label Studio."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +15,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.notes import Notes
 
 if TYPE_CHECKING:
-    from maskloop.loop.history import Round
+    from maskloop.loop.round import Round
 
 app = typer.Typer()
 
@@ -45,7 +47,13 @@ def autolabel(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Learn from a few labelled images and label the rest. Run it again to resume after an interruption."""
-    from maskloop_core.formats import read_dataset, write_coco_file
+    import maskloop
+    from maskloop.inference.autolabel import most_uncertain_first, unlabelled_images, write_review_list
+    from maskloop.loop.prediction_cache import PredictionCache
+    from maskloop.settings import load_settings
+    from maskloop.workspace import Workspace
+    from maskloop_core.formats import write_coco_file
+    from maskloop_core.geo.bands import parse_bands
     from maskloop_core.geo.maps import write_maps
     from maskloop_core.geo.plots import read_plots
 
@@ -54,35 +62,45 @@ def autolabel(
     if out.resolve() == labelled.resolve():
         raise MaskloopError(f"{out} holds the labels to learn from; give --out another file.")
     notes, plot_polygons = Notes(), read_plots(plots) if plots else None
+    home = Workspace(load_settings(workspace=workspace).workspace)
     with progress_on_stderr() as progress:
+        read = partial(maskloop.read, labelled, bands=parse_bands(bands), progress=progress)
         try:
-            dataset = read_dataset(labelled, images=labelled_images, notes=notes, progress=progress)
+            examples = read(images=labelled_images, notes=notes)
         except MaskloopError:  # a lone file of labels usually describes some of the images to label
-            notes = Notes()
-            dataset = read_dataset(labelled, images=labelled_images or images, notes=notes, progress=progress)
-
-        from maskloop.inference import autolabel as run
-        from maskloop.service.context import Resources
-        from maskloop.settings import load_settings
-
-        unlabelled = run.unlabelled_images(images, dataset, notes)
+            examples = read(images=labelled_images or images, notes=(notes := Notes()))
+        unlabelled = unlabelled_images(images, examples, notes)
         out.parent.mkdir(parents=True, exist_ok=True)
-        resources = Resources(load_settings(workspace=workspace, detector=detector))
-        options = run.Options(rounds, epsilon, seed)
-        result = run.autolabel(resources, unlabelled, dataset, options, _report, notes, progress)
+        model = maskloop.fit(
+            examples,
+            unlabelled=list(unlabelled.values()),
+            rounds=rounds,
+            epsilon=epsilon,
+            detector=detector,
+            seed=seed,
+            workspace=home.root,
+            progress=progress,
+            on_round=_report,
+        )
+        found = PredictionCache(home.predictions).label(
+            model, unlabelled, notes, progress, max((s.bands for s in examples.samples), default=())
+        )
+    if not found:
+        raise MaskloopError(f"None of the images to label can be read. {' '.join(notes.sentences())}")
 
-    review = out.with_suffix(".review.csv")
-    write_coco_file(result.dataset, out)
-    result.write_review_list(review)
-    maps = write_maps(result.dataset, out.parent, plot_polygons)
+    dataset = replace(examples, samples=tuple(each.sample for each in found))
+    review, to_review = out.with_suffix(".review.csv"), most_uncertain_first(found)
+    write_coco_file(dataset, out)
+    write_review_list(to_review, review)
+    maps = write_maps(dataset, out.parent, plot_polygons)
     for sentence in notes.sentences():
         print(sentence)
-    objects = sum(len(sample.instances) for sample in result.dataset.samples)
-    print(f"Round {result.round.number} labelled {objects} objects in {len(result.dataset.samples)} images.")
+    objects = sum(len(sample.instances) for sample in dataset.samples)
+    print(f"Labelled {objects} objects in {len(dataset.samples)} images.")
     if not objects:
         print("It is sure of nothing yet; label more images, each of them completely.")
     print(f"Wrote {', '.join(map(str, (out, review, *maps)))}.")
-    print(f"Look first at {', '.join(result.most_doubtful_first()[:_NAMED_FOR_REVIEW])}.")
+    print(f"Look first at {', '.join(each.sample.name for each in to_review[:_NAMED_FOR_REVIEW])}.")
 
 
 def _report(record: "Round", moved: float | None) -> None:

@@ -10,6 +10,7 @@ from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.geo.bands import parse_bands
 from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress
 
 if TYPE_CHECKING:
     from maskloop.datasets.publish import OutlineBoxes
@@ -134,13 +135,15 @@ def convert(
 
 
 def _outliner(settings: "Settings") -> "OutlineBoxes":
+    from maskloop.api.encoders import load_encoders
     from maskloop.datasets.boxes import outline_boxes
-    from maskloop.service.context import Resources
+    from maskloop.workspace import Workspace
 
-    resources = Resources(settings)
-    return lambda dataset, notes, progress: outline_boxes(
-        resources.sam(progress), resources.store, dataset, notes, progress
-    )
+    def outline(dataset: "Dataset", notes: Notes, progress: Progress) -> "Dataset":
+        encoders = load_encoders(settings, Workspace(settings.workspace), progress)
+        return outline_boxes(encoders.sam2, encoders.store, dataset, notes, progress)
+
+    return outline
 
 
 def _report(dataset: "Dataset", notes: Notes, outcome: str, folder: Path) -> None:

@@ -1,7 +1,6 @@
 """From a model or from labels to counts, sizes, maps and pictures."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,6 +44,7 @@ def predict(
     bands: BandsOption = None,
 ) -> None:
     """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
+    import maskloop
     from maskloop.inference.folders import (
         find_sources,
         predict_sources,
@@ -52,25 +52,32 @@ def predict(
         streams_for,
     )
     from maskloop_core.formats import write_coco_file
+    from maskloop_core.geo.bands import parse_bands
     from maskloop_core.notes import Notes
-    from maskloop_models import load
 
     sources = find_sources(images, skipped=out / "overlays")
     refuse_to_replace_labels(out / "instances.json")
     borders = _read_plots(plots)
-    predictor = load(run, runtime, streams=streams_for(sources))
-    if min_score:
-        predictor = replace(predictor, card=replace(predictor.card, min_score=min_score))
+    model = maskloop.load(run, runtime=runtime, streams=streams_for(sources))
     notes = Notes()
     with progress_on_stderr() as progress:
         overlay_folder = out / "overlays" if overlays else None
-        dataset = predict_sources(predictor, sources, overlay_folder, notes, every=every, progress=progress)
+        dataset = predict_sources(
+            model,
+            sources,
+            overlay_folder,
+            notes,
+            min_score=min_score,
+            bands=parse_bands(bands),
+            every=every,
+            progress=progress,
+        )
         progress("Measuring", 0, 0)
         write_coco_file(dataset, out / "instances.json")
         _write_measurements(dataset, out, resolution_m, borders)
     _say(*notes.summary())
     found = sum(len(sample.instances) for sample in dataset.samples)
-    print(f"{found} instances in {len(dataset.samples)} images ({predictor.runtime.description}): see {out}")
+    print(f"{found} instances in {len(dataset.samples)} images ({model.description}): see {out}")
 
 
 @app.command()

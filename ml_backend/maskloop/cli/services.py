@@ -108,12 +108,14 @@ def serve(
     ] = None,
 ) -> None:
     """Run the backend for an existing Label Studio."""
+    from maskloop.service.prelabelling import check_models
     from maskloop.service.server.guard import refuse_open_bind
     from maskloop.service.server.serving import listen, run_backend
     from maskloop.settings import service_settings
 
     settings = service_settings(workspace)
     refuse_open_bind(host, settings.credentials)
+    check_models(settings)
     log_to_stderr()
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
         logging.getLogger(__name__).info("The backend listens on %s:%d.", host, port)
@@ -142,11 +144,13 @@ def connect(
 @app.command()
 def worker(workspace: WorkspaceOption = None) -> None:
     """Run background jobs, from Redis if REDIS_URL is set and otherwise from the workspace."""
-    from maskloop.service.jobs.worker import Worker
+    from maskloop.service.prelabelling import check_models
+    from maskloop.service.worker import Worker
     from maskloop.settings import service_settings
 
     log_to_stderr()
-    Worker(service_settings(workspace)).run_until_interrupted()
+    check_models(settings := service_settings(workspace))
+    Worker(settings).run_until_interrupted()
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -155,8 +159,11 @@ def submit(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Have a worker run a train, export or autolabel command."""
-    from maskloop.service.context import Resources
     from maskloop.service.jobs.deliveries import submit_command
+    from maskloop.service.queues import open_queue
     from maskloop.settings import service_settings
+    from maskloop.workspace import Workspace
 
-    print(f"Queued. Its output goes to {submit_command(Resources(service_settings(workspace)), command)}")
+    settings = service_settings(workspace)
+    log = submit_command(Workspace(settings.workspace), open_queue(settings), command)
+    print(f"Queued. Its output goes to {log}")

@@ -28,7 +28,7 @@ _RECENT = 0.25  # kept whether labelled or not, or labelled images would crowd o
 
 class Entry(NamedTuple):
     image: str  # digest of the file's content
-    variant: str  # digest of the encoder and the view
+    variant: str  # digest of the encoder and the tile
 
 
 class _File(NamedTuple):

@@ -1,10 +1,12 @@
-"""Running a trained segmenter over images, folders and videos."""
+"""Running a model over images, folders and videos."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
@@ -14,23 +16,26 @@ import numpy as np
 import orjson
 from PIL import Image
 
-from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
+from maskloop.loop.model import Model
+from maskloop.loop.prediction import Prediction
+from maskloop_core.dataset import Dataset, Provenance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.files import staged
-from maskloop_core.images import Pixels, find_images, read_rgb, read_size_hw
+from maskloop_core.geo.bands import Bands
+from maskloop_core.images import Pixels, find_images, read_rgb
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 from maskloop_core.reports.overlays import draw_overlay
-from maskloop_models.segmenters.predictor import Predictor
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".webm", ".wmv"})
 _OVERLAY_PX = 1500  # the overlay of a very large image is reduced, but not below this
 _MOST_STREAMS = min(4, os.cpu_count() or 1)
 _WORKERS = _MOST_STREAMS + 1  # one reads or decodes while the others run the network
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_Predict = Callable[[Path | Pixels], Prediction]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def find_sources(paths: Iterable[Path], skipped: Path) -> dict[Path, str]:
@@ -71,16 +76,18 @@ def refuse_to_replace_labels(path: Path) -> None:
 
 
 def predict_sources(
-    predictor: Predictor,
+    model: Model,
     sources: dict[Path, str],
     overlays: Path | None,
     notes: Notes,
     *,
+    min_score: float | None = None,
+    bands: Bands = (),
     every: int = 1,
     progress: Progress = silent,
 ) -> Dataset:
     """Give a sample for each image, and for every `every`th frame. What cannot be read goes to `notes`."""
-    names = UniqueNames()
+    names, predict = UniqueNames(), partial(model.predict, min_score=min_score, bands=bands)
     stems = {path: Path(names.claim(name)).stem for path, name in sources.items()}
 
     def overlay_of(path: Path, suffix: str) -> Path | None:
@@ -88,7 +95,7 @@ def predict_sources(
 
     def attempt(path: Path) -> Sample | None:
         try:
-            return _predict_image(predictor, path, sources[path], overlay_of(path, ".jpg"))
+            return _predict_image(predict, path, sources[path], overlay_of(path, ".jpg"))
         except UnreadableImageError as error:
             notes.left_out("unreadable image", error)
             return None
@@ -99,35 +106,34 @@ def predict_sources(
         progress("Predicting", done, len(images))
         samples += [sample] if sample else []
     for path in filter(_is_video, sources):
-        frames = list(
-            _predict_video(predictor, path, sources[path], overlay_of(path, ".mp4"), every, progress)
-        )
+        frames = list(_predict_video(predict, path, sources[path], overlay_of(path, ".mp4"), every, progress))
         if not frames:
             notes.left_out("unreadable video", sources[path])
         samples += frames
     if not samples:
         raise MaskloopError(" ".join(["Nothing could be read.", *notes.summary()]))
-    return Dataset(predictor.card.classes, tuple(samples))
+    return Dataset(model.classes, tuple(samples))
 
 
-def _predict_image(predictor: Predictor, path: Path, name: str, overlay: Path | None) -> Sample:
-    sample = _sample(name, path, read_size_hw(path), predictor.predict(path))
+def _predict_image(predict: _Predict, path: Path, name: str, overlay: Path | None) -> Sample:
+    prediction = predict(path)
+    sample = replace(prediction.sample, name=name)
     if overlay:
-        pixels = read_rgb(path, at_least_px=_OVERLAY_PX)
+        pixels = read_rgb(path, bands=sample.bands, at_least_px=_OVERLAY_PX)
         with staged(overlay) as aside:
-            drawn = draw_overlay(pixels, sample.instances, predictor.card.classes, sample.size_hw)
+            drawn = draw_overlay(pixels, sample.instances, prediction.classes, sample.size_hw)
             Image.fromarray(drawn).save(aside, quality=90)
     return sample
 
 
 def _predict_video(
-    predictor: Predictor, path: Path, name: str, overlay: Path | None, every: int, progress: Progress
+    predict: _Predict, path: Path, name: str, overlay: Path | None, every: int, progress: Progress
 ) -> Iterator[Sample]:
     def predict_frame(numbered: tuple[int, Pixels]) -> tuple[Sample, Pixels]:
         number, frame = numbered
-        size_hw = frame.shape[0], frame.shape[1]
-        sample = _sample(f"{name}#{number}", Path(f"{path}#{number}"), size_hw, predictor.predict(frame))
-        return sample, draw_overlay(frame, sample.instances, predictor.card.classes) if overlay else frame
+        prediction = predict(frame)
+        sample = replace(prediction.sample, name=f"{name}#{number}", path=Path(f"{path}#{number}"))
+        return sample, draw_overlay(frame, sample.instances, prediction.classes) if overlay else frame
 
     with ExitStack() as stack:
         video = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
@@ -153,19 +159,14 @@ def _frames(video: cv2.VideoCapture, every: int) -> Iterator[tuple[int, Pixels]]
             yield number, np.asarray(cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB), np.uint8)
 
 
-def _sample(name: str, path: Path, size_hw: tuple[int, int], instances: Sequence[Instance]) -> Sample:
-    # Where the model found nothing, nobody has checked that there is nothing.
-    return Sample(name, path, size_hw, tuple(instances), partial=not instances)
-
-
 def _is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
-def _in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def _in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """Map on several threads without reading far ahead, as `Executor.map` would through a whole video."""
     with ThreadPoolExecutor(_WORKERS) as pool:
-        pending: deque[Future[Result]] = deque()
+        pending: deque[Future[_Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > _WORKERS:

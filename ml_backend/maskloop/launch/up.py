@@ -12,6 +12,7 @@ from maskloop.demo import DEMO_CLASSES, make_demo
 from maskloop.launch.own_studio import Account, start_own_studio
 from maskloop.launch.project import add_images, ensure_project, saved_project
 from maskloop.processes import Service
+from maskloop.service.prelabelling import check_models
 from maskloop.settings import Settings, connected
 from maskloop.studio.api import Studio
 from maskloop.studio.connect import connect, split_credentials
@@ -22,7 +23,6 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.images import find_images
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.progress import Progress
-from maskloop_models.segmenters.run import Run
 
 _BACKEND_USER = "maskloop"
 
@@ -55,8 +55,7 @@ def start_everything(
         raise MaskloopError("A new project needs its classes; pass them as in --labels banana,weed.")
     if config is not None:
         parse_config(config).require_output()
-    if settings.prelabeller:
-        Run.open(settings.prelabeller)  # a wrong folder should fail here, not in the background
+    check_models(settings)
     folders = [each for each in earlier.folders if each.is_dir()] if earlier else []
     if folder is not None:
         if not find_images(folder):

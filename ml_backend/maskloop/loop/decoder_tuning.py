@@ -3,83 +3,87 @@
 import random
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from maskloop.loop import curriculum
-from maskloop.loop.curriculum import Page
-from maskloop.loop.decoders import Decoders, Tuning, last_tuning
-from maskloop.loop.scenes import Encoders
+from maskloop.embeddings.encoders import FOR_DECODING, Encoders
+from maskloop.loop import sampling
+from maskloop.loop.decoders import Tuning
+from maskloop.loop.registry import Registry
 from maskloop_core.dataset import Dataset, Provenance, Sample
-from maskloop_core.progress import Progress
-from maskloop_core.tiling import Tiling
+from maskloop_core.progress import Progress, silent
+from maskloop_models.detectors.interface import TileSample
 from maskloop_models.sam2 import Example
-from maskloop_models.sam2.clicker import Verdict, judge
-from maskloop_models.sam2.records import INPUT_PX
+from maskloop_models.sam2.clicker import ClickScores, evaluate_decoder
 
-# A page's features take 8 MB.
-_STUDY_PAGES = 32
-_JUDGING_PAGES = 16
+# A tile's features take 8 MB.
+_TRAIN_TILES = 32
+_VAL_TILES = 16
+_MIN_VAL_OBJECTS = 5
 
 
 def tune(
-    folder: Path, labelled: Dataset, decoders: Decoders, encoders: Encoders, seed: int, progress: Progress
+    registry: Registry, labelled: Dataset, encoders: Encoders, *, seed: int = 0, progress: Progress = silent
 ) -> Tuning | None:
-    """Return None, having done nothing, if too few images have masks that a person drew."""
+    """Return None, having done nothing, if the validation images have too few masks that a person drew.
+
+    They are the detector's too, so that a tuned decoder never flatters the model that it becomes part of.
+    """
     from maskloop_models.sam2.tuning import tune_decoder  # brings in transformers, which takes seconds
 
-    started_s, sam = time.process_time(), encoders.sam
-    last = last_tuning(folder)
-    serving = last.serving if last and decoders.serving() is not sam.decoder else None
-    seen = last.seen if last and serving else frozenset()
-    drawn = _with_masks([sample for sample in labelled.samples if not sample.partial], {Provenance.DRAWN})
-    held = curriculum.hold_out(drawn, seen)
-    if not held:
-        return None
-    held_names = {sample.name for sample in held}
-    others = [sample for sample in labelled.samples if sample.name not in held_names]
-    reviewed = _with_masks(others, {Provenance.DRAWN, Provenance.APPROVED})
-    tiling = Tiling.choose(labelled, INPUT_PX)
-    ordered = curriculum.by_priority(reviewed, seen, random.Random(seed))
-    study = _encoded(curriculum.pages_of(ordered, tiling, encoders, _STUDY_PAGES), encoders, progress)
-    exam = _encoded(curriculum.pages_of(held, tiling, encoders, _JUDGING_PAGES), encoders, progress)
-    if not (study and exam):
-        return None
+    with registry.training_lock():
+        started_s, sam2, decoders = time.process_time(), encoders.sam2, registry.decoders
+        last, best, seen = decoders.last_tuning(), decoders.best(sam2), registry.seen()
+        split, tiling = sampling.split(labelled, seen, progress), sampling.choose_tiling(labelled)
+        drawn = _with_masks(split.val, {Provenance.DRAWN})
+        if sum(len(sample.instances) for sample in drawn) < _MIN_VAL_OBJECTS:
+            return None
+        reviewed = _with_masks(split.train, {Provenance.DRAWN, Provenance.APPROVED})
+        ordered = sampling.by_priority(reviewed, seen, random.Random(seed))
+        train = sampling.encoded(
+            sampling.tiles_of(ordered, tiling, _TRAIN_TILES), encoders, FOR_DECODING, progress
+        )
+        val = sampling.encoded(sampling.tiles_of(drawn, tiling, _VAL_TILES), encoders, FOR_DECODING, progress)
+        if not (train and val):
+            return None
 
-    number = last.number + 1 if last else 1
-    weights = decoders.weights_folder(number)
-    shutil.rmtree(weights, ignore_errors=True)  # left by an attempt that was killed while it was judged
-    tune_decoder(sam, _examples(study), weights, seed=seed, progress=progress)
+        number = last.number + 1 if last else 1
+        weights = decoders.weights_folder(number)
+        shutil.rmtree(
+            weights, ignore_errors=True
+        )  # left by an attempt that was killed while it was evaluated
+        tune_decoder(sam2, _examples(train, encoders), weights, seed=seed, progress=progress)
 
-    def verdict_on(attempt: int | None) -> Verdict:
-        # On a copy: OpenVINO keeps 200 MB of kernels for the many shapes of prompt until a graph is freed.
-        progress("Judging the decoder", 0, 0)
-        return judge(sam.load_decoder(decoders.weights_folder(attempt) if attempt else None), _examples(exam))
+        def scores_of(folder: Path | None) -> ClickScores:
+            # On a copy: until a graph is freed, OpenVINO keeps 200 MB of kernels for its shapes of prompt.
+            progress("Evaluating the decoder", 0, 0)
+            return evaluate_decoder(sam2.load_decoder(folder), _examples(val, encoders))
 
-    after, before = verdict_on(number), verdict_on(serving)
-    promoted = after.no_worse_than(before)
-    tuning = Tuning(
-        number=number,
-        promoted=promoted,
-        reason=(
-            f"A held-out object takes {after.clicks:.2f} clicks, against {before.clicks:.2f} before; "
-            f"a box gives an IoU of {after.box_iou:.3f}, against {before.box_iou:.3f}."
-        ),
-        clicks=after.clicks,
-        clicks_before=before.clicks,
-        cpu_s=time.process_time() - started_s,
-        serving=number if promoted else serving,
-        seen=frozenset(page.sample.name for page in study) if promoted else seen,
-    )
-    decoders.publish(tuning)
-    return tuning
+        after, before = scores_of(weights), scores_of(best.folder)
+        promoted = after.no_worse_than(before)
+        serving, seen = (last.serving, last.seen) if last and best.folder else (None, frozenset())
+        tuning = Tuning(
+            number=number,
+            promoted=promoted,
+            reason=(
+                f"A held-out object takes {after.clicks:.2f} clicks, against {before.clicks:.2f} before; "
+                f"a box gives an IoU of {after.box_iou:.3f}, against {before.box_iou:.3f}."
+            ),
+            clicks=after.clicks,
+            clicks_before=before.clicks,
+            cpu_s=time.process_time() - started_s,
+            serving=number if promoted else serving,
+            seen=frozenset(sample.name for sample in train) if promoted else seen,
+        )
+        decoders.publish(tuning)
+        return tuning
 
 
-def _with_masks(samples: Sequence[Sample], provenances: set[Provenance]) -> list[Sample]:
-    """Keep the outlines from these sources. Marked as partial, an image gives no page without any."""
+def _with_masks(samples: Sequence[Sample], provenances: Collection[Provenance]) -> list[Sample]:
+    """Keep the outlines from these sources. Marked as partial, an image gives no tile without any."""
     return [
-        replace(sample, instances=kept, partial=True)
+        replace(sample, instances=kept, partial=True, labelled_area=None)
         for sample in samples
         if (
             kept := tuple(
@@ -89,13 +93,10 @@ def _with_masks(samples: Sequence[Sample], provenances: set[Provenance]) -> list
     ]
 
 
-def _encoded(pages: Sequence[Page], encoders: Encoders, progress: Progress) -> list[Page]:
-    unreadable = encoders.store.prepare(encoders.sam.encoder, (page.scene.view for page in pages), progress)
-    return [page for page in pages if page.scene.view not in unreadable]
-
-
-def _examples(pages: Sequence[Page]) -> list[Example]:
+def _examples(samples: Sequence[TileSample], encoders: Encoders) -> list[Example]:
     return [
-        Example(page.scene.decoder_features(), page.scene.size_hw, [each.mask for each in page.instances])
-        for page in pages
+        Example(
+            encoders.features(each.tile, FOR_DECODING), each.tile.size_hw, [i.mask for i in each.instances]
+        )
+        for each in samples
     ]

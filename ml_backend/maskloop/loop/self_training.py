@@ -6,97 +6,93 @@ earlier run finished it.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from maskloop.loop import history
-from maskloop.loop.engine import Loop
-from maskloop.loop.history import Effort, Round
-from maskloop.loop.journal import Findings, Journal
-from maskloop.loop.labeller import Labeller
+from maskloop.embeddings import Encoders
+from maskloop.loop.loop_model import LoopModel
+from maskloop.loop.prediction_cache import PredictionCache
+from maskloop.loop.registry import Registry
+from maskloop.loop.round import Effort, Round
+from maskloop.loop.train import train_round
 from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.errors import MaskloopError
 from maskloop_core.metrics.matching import box_movement
 from maskloop_core.notes import Notes
-from maskloop_core.progress import Progress
+from maskloop_core.progress import Progress, silent
+from maskloop_models.detectors.catalog import DEFAULT
 
 _POOL = 128  # unlabelled images that the detector learns from
-_CHUNK = 16  # images encoded ahead of their masks, which is few enough to stay in any cache
 
 # Called after each round with the mean 1 - IoU by which it moved the boxes, or None if that is unknown.
-Report = Callable[[Round, float | None], None]
+OnRound = Callable[[Round, float | None], None]
 
 
 @dataclass(frozen=True, slots=True)
 class SelfTraining:
-    loop: Loop
-    notes: Notes
-    progress: Progress
+    registry: Registry
+    predictions: PredictionCache
+    encoders: Encoders
+    detector: str = DEFAULT
+    seed: int = 0
+    progress: Progress = silent
 
-    def learn(
-        self, labelled: Dataset, unlabelled: Mapping[str, Path], rounds: int, epsilon: float, report: Report
-    ) -> Labeller:
+    def fit(
+        self,
+        labelled: Dataset,
+        unlabelled: Sequence[Path] = (),
+        rounds: int = 0,
+        epsilon: float = 0,
+        on_round: OnRound | None = None,
+    ) -> LoopModel:
         """Train on `labelled`, and then for at most `rounds` more on the model's own labels as well."""
-        pool = dict(list(unlabelled.items())[:: math.ceil(len(unlabelled) / _POOL)])
-        if not self.loop.serving():
-            self.loop.train_round(labelled, self.progress, Effort.THOROUGH)
+        pool = unlabelled[:: math.ceil(len(unlabelled) / _POOL)] if unlabelled and rounds else ()
+        if not self.registry.serving_model(self.encoders):
+            self._train(labelled)
         while True:
-            labeller, done = self._serving(), history.read_history(self.loop.folder)
-            if not done[-1].promoted or (not rounds and len(done) == 1):
-                report(done[-1], None)
-                return labeller
-            found = self.find(labeller, pool)
-            moved = self._movement(labeller.round, found, pool)
-            report(done[-1], moved)
-            lessons = [sample for sample in as_samples(found, pool) if sample.instances]
-            if done[-1].number > rounds or not lessons or (moved is not None and moved < epsilon):
-                return labeller
-            # The prefix keeps an unlabelled image from passing for its labelled namesake.
-            renamed = (replace(sample, name=f"unlabelled/{sample.name}") for sample in lessons)
-            enlarged = replace(labelled, samples=(*labelled.samples, *renamed))
-            self.loop.train_round(enlarged, self.progress, Effort.THOROUGH)
+            if (model := self.registry.serving_model(self.encoders)) is None:
+                raise MaskloopError(
+                    f"The rounds in {self.registry.folder} vanished while in use; run this again."
+                )
+            *earlier, last = self.registry.rounds(newest=2)
+            found = self._label(model, pool, labelled) if last.promoted else []
+            moved = self._movement(earlier[0], found, labelled) if earlier and found else None
+            if on_round:
+                on_round(last, moved)
+            with_objects = [sample for sample in found if sample.instances]
+            if last.number > rounds or not with_objects or (moved is not None and moved < epsilon):
+                return model
+            self._train(replace(labelled, samples=(*labelled.samples, *with_objects)))
 
-    def find(self, labeller: Labeller, images: Mapping[str, Path]) -> dict[str, Findings]:
-        """Label the images, and make a note of those that cannot be read."""
-        found = {name: self._journal.read(labeller.round.number, path) for name, path in images.items()}
-        missing = [name for name, findings in found.items() if findings is None]
-        for done, name in enumerate(missing):
-            self.progress(f"Labelling with round {labeller.round.number}", done, len(missing))
-            if done % _CHUNK == 0:
-                labeller.prepare(images[ahead] for ahead in missing[done : done + _CHUNK])
-            try:
-                found[name] = self._journal.write(labeller, images[name])
-            except UnreadableImageError as error:
-                if str(error) not in self.notes.subjects.get("Left out, unreadable image", ()):
-                    self.notes.left_out("unreadable image", error)
-        return {name: findings for name, findings in found.items() if findings}
+    def _train(self, dataset: Dataset) -> None:
+        train_round(
+            self.registry,
+            dataset,
+            self.encoders,
+            detector=self.detector,
+            effort=Effort.THOROUGH,
+            seed=self.seed,
+            progress=self.progress,
+        )
 
-    @property
-    def _journal(self) -> Journal:
-        return Journal(self.loop.folder / "findings")
+    def _label(self, model: LoopModel, pool: Sequence[Path], labelled: Dataset) -> list[Sample]:
+        # The prefix keeps an unlabelled image from passing for its labelled namesake.
+        images = {f"unlabelled/{index}": path for index, path in enumerate(pool)}
+        return [
+            each.sample
+            for each in self.predictions.label(
+                model, images, Notes(), self.progress, max((s.bands for s in labelled.samples), default=())
+            )
+        ]
 
-    def _serving(self) -> Labeller:
-        if labeller := self.loop.serving():
-            return labeller
-        raise MaskloopError(f"The rounds in {self.loop.folder} vanished while in use; run this again.")
-
-    def _movement(
-        self, record: Round, found: Mapping[str, Findings], pool: Mapping[str, Path]
-    ) -> float | None:
+    def _movement(self, earlier: Round, found: Sequence[Sample], labelled: Dataset) -> float | None:
+        model = LoopModel.load(self.registry.model_folder(earlier), self.encoders)
+        before = self._label(model, [sample.path for sample in found], labelled)
         moves = [
             move
-            for name, after in found.items()
-            if (before := self._journal.read(record.number - 1, pool[name]))
-            for move in box_movement(before.instances(), after.instances())
+            for old, new in zip(before, found, strict=True)
+            for move in box_movement(old.instances, new.instances)
         ]
         return fmean(moves) if moves else None
-
-
-def as_samples(found: Mapping[str, Findings], images: Mapping[str, Path]) -> list[Sample]:
-    """Where the model found nothing, nobody has said that there is nothing, so that image is partial."""
-    return [
-        Sample(name, images[name], findings.size_hw, findings.instances(), partial=not findings.found)
-        for name, findings in found.items()
-    ]

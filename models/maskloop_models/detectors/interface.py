@@ -1,7 +1,7 @@
 """What the loop gives a detector, and what it gets back."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,64 +9,64 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.images import Pixels
+from maskloop_core.dataset import Instance, is_reviewed
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress
-from maskloop_models.sam2 import Features
+from maskloop_models.encoders import Features
 
-MAX_OBJECTS = 300  # in one scene
+MAX_OBJECTS = 300  # in one tile
 
 Box = tuple[float, float, float, float]
-
-
-class Scene(Protocol):
-    """An image, or a tile of one. A detector reads only the form that it needs."""
-
-    @property
-    def size_hw(self) -> tuple[int, int]: ...
-
-    def pixels(self) -> Pixels:
-        """May be a reduced copy."""
-
-    def features(self) -> Features:
-        """SAM2's "coarse" level, with DINOv2's "patches", "summary" and "colours"."""
+ReadFeatures = Callable[[Tile], Features]  # gives what the detector `needs`
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
-    scene: Scene
-    instances: tuple[Instance, ...]  # in the scene's pixels
-    partial: bool = False  # what lies outside the instances is unknown
+class TileSample:
+    """One tile of a labelled image. Its masks are in the tile's pixels."""
+
+    name: str  # the image's
+    tile: Tile
+    instances: tuple[Instance, ...]
+    partial: bool = False  # what lies outside the instances and the labelled area is unknown
+    labelled_area: Mask | None = None
 
     @property
     def reviewed(self) -> bool:
-        return all(instance.provenance is not Provenance.MODEL for instance in self.instances)
+        return is_reviewed(self.instances)
 
     def unit_boxes(self) -> Tensor:
-        """Return the masks' minimum bounding boxes, (N, 4) xyxy, with the scene as the unit square."""
+        """Return the masks' minimum bounding boxes, (N, 4) xyxy, with the tile as the unit square."""
         boxes = torch.tensor([instance.mask.box_xyxy for instance in self.instances]).view(-1, 4)
-        return boxes / torch.tensor(self.scene.size_hw[::-1] * 2)
+        return boxes / torch.tensor(self.tile.size_hw[::-1] * 2)
 
 
 @dataclass(frozen=True, slots=True)
 class Detection:
-    """One object, with the scene as the unit square."""
+    """One object, with the tile as the unit square. Its grids span the tile."""
 
     box_xyxy: Box
     label: str
     score: float
-    support: np.ndarray | None = None  # a square grid: how much each cell seems to belong to the object
+    sketch: np.ndarray | None = None  # square: how much each cell seems to belong to it, for SAM2 to improve
+    mask: np.ndarray | None = None  # boolean: a finished mask, for which SAM2 is not asked
 
 
 class Detector(Protocol):
     @property
-    def labels(self) -> tuple[str, ...]:
-        """The classes that it has been shown, sorted."""
+    def needs(self) -> tuple[str, ...]:
+        """The encoders' levels that it reads, and "pixels" if it reads those."""
 
-    def fit(self, lessons: Sequence[Lesson], share: float, seed: int, progress: Progress) -> None:
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The classes that it has been shown."""
+
+    def fit(
+        self, samples: Sequence[TileSample], read: ReadFeatures, share: float, seed: int, progress: Progress
+    ) -> None:
         """Go on learning from the present weights, for this share of a full schedule."""
 
-    def detect(self, scene: Scene) -> list[Detection]:
+    def detect(self, features: Features) -> list[Detection]:
         """Return every plausible object, unlikely ones included. Safe to call from several threads."""
 
     def tensors(self) -> dict[str, Tensor]: ...
@@ -74,16 +74,16 @@ class Detector(Protocol):
     def restore(self, tensors: dict[str, Tensor], labels: Sequence[str]) -> None: ...
 
 
-def labels_in(lessons: Sequence[Lesson]) -> tuple[str, ...]:
-    return tuple(sorted({instance.label for lesson in lessons for instance in lesson.instances}))
+def labels_in(samples: Sequence[TileSample]) -> tuple[str, ...]:
+    return tuple(sorted({instance.label for sample in samples for instance in sample.instances}))
 
 
-def lesson_order(lessons: Sequence[Lesson], rng: random.Random) -> Iterator[int]:
-    """Yield positions without end. People's lessons fill every other turn, however many the model wrote."""
+def sample_order(samples: Sequence[TileSample], rng: random.Random) -> Iterator[int]:
+    """Yield positions without end. People's samples fill every other turn, however many the model wrote."""
     groups = [
         group
         for reviewed in (True, False)
-        if (group := [index for index, lesson in enumerate(lessons) if lesson.reviewed == reviewed])
+        if (group := [index for index, sample in enumerate(samples) if sample.reviewed == reviewed])
     ]
     decks: list[list[int]] = [[] for _ in groups]
     while True:

@@ -10,10 +10,6 @@ from torch import Tensor, nn
 from maskloop_models.runtimes.devices import autocast, torch_device
 
 
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 class PyTorchRuntime:
     """A segmenter in float32: the reference that every deployed file is checked against."""
 

@@ -95,6 +95,3 @@ def _spread(
 
 def _evenly(count: int, at_most: int) -> list[int]:
     return np.linspace(0, count, min(count, at_most), endpoint=False).astype(int).tolist()
-
-
-Verdict, judge = ClickScores, evaluate_decoder

@@ -6,9 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from maskloop.cli import app
-from maskloop.loop.history import serving_round
-from maskloop.loop.journal import Journal
-from maskloop.loop.rounds import Trainer
+from maskloop.loop import prediction_cache, self_training
+from maskloop.loop.registry import Registry
 from maskloop_core.dataset import Provenance
 from maskloop_core.formats import read_dataset, write_coco_file
 from maskloop_core.metrics.matching import match
@@ -16,7 +15,7 @@ from maskloop_models.sam2 import calibration
 
 
 @pytest.fixture
-def autolabel(demo, resources, tmp_path, short_rounds):
+def autolabel(demo, workspace, tmp_path, short_rounds):
     """Run the command on copies of three labelled images, three others and a damaged one."""
     (photos := tmp_path / "photos" / "day 1").mkdir(parents=True)
     for sample in demo.samples[:6]:
@@ -26,7 +25,7 @@ def autolabel(demo, resources, tmp_path, short_rounds):
 
     def run(*options, images=photos.parent, out="out/all.json"):
         paths = [images, "--labelled", tmp_path / "few.json", "--out", tmp_path / out]
-        arguments = ["autolabel", *paths, "--workspace", resources.workspace.root, *options]
+        arguments = ["autolabel", *paths, "--workspace", workspace.root, *options]
         return CliRunner().invoke(app, list(map(str, arguments)))
 
     return run
@@ -36,23 +35,23 @@ def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, 
     calls = []
 
     def spy(original):
-        def call(*arguments):
+        def call(*arguments, **options):
             calls.append(original.__name__)
             if len(calls) == 4:
                 raise KeyboardInterrupt
-            return original(*arguments)
+            return original(*arguments, **options)
 
         return call
 
-    monkeypatch.setattr(Trainer, "run", spy(Trainer.run))
-    monkeypatch.setattr(Journal, "write", spy(Journal.write))
+    monkeypatch.setattr(self_training, "train_round", spy(self_training.train_round))
+    monkeypatch.setattr(prediction_cache, "_predict", spy(prediction_cache._predict))
     assert autolabel("--rounds", "5", "--epsilon", "0.2").exit_code != 0
     assert not (tmp_path / "out" / "all.json").exists()
     result = autolabel("--rounds", "5", "--epsilon", "0.2")
 
     # The damaged image came first and one image was done, so two and the damaged one were left.
-    assert calls[:8] == ["run", *["write"] * 6, "run"]
-    assert calls.count("run") == 2
+    assert calls[:8] == ["train_round", *["_predict"] * 6, "train_round"]
+    assert calls.count("train_round") == 2
     assert "boxes moved" in result.stdout
     assert "unreadable image (1): damaged.jpg" in result.stdout
     written = read_dataset(tmp_path / "out" / "all.json")
@@ -65,12 +64,12 @@ def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, 
 
 
 def test_a_large_folder_is_labelled_with_an_encoder_calibrated_on_it(autolabel, tmp_path, monkeypatch):
-    monkeypatch.setattr("maskloop.inference.autolabel.WORTHWHILE_IMAGES", 3)
+    monkeypatch.setattr(calibration, "WORTHWHILE_IMAGES", 3)
     monkeypatch.setattr(calibration, "_IMAGES", 2)
     monkeypatch.setattr(calibration, "_MIN_OBJECTS", 3)
     assert autolabel("--workspace", str(tmp_path / "own")).exit_code == 0
-    (rounds,) = (tmp_path / "own" / "cache" / "autolabel").iterdir()
-    assert "int8" in serving_round(rounds).encoder
+    (rounds,) = (tmp_path / "own" / "cache" / "fits").iterdir()
+    assert "int8" in Registry(rounds).serving_round().encoder
     assert all(sample.instances for sample in read_dataset(tmp_path / "out" / "all.json").samples)
 
 

@@ -1,43 +1,50 @@
 from dataclasses import replace
 from functools import partial
 
-import pytest
-
-from maskloop.loop import decoder_tuning
-from maskloop.loop.decoders import Decoders, last_tuning
-from maskloop.loop.engine import Loop
+import maskloop
+from maskloop.loop.decoder_tuning import tune
+from maskloop.loop.registry import Registry
+from maskloop.loop.train import train_round
 from maskloop_core.dataset import Provenance
+from maskloop_core.geometry.mask import Mask
 from maskloop_models.sam2 import tuning
-from maskloop_models.sam2.clicker import Verdict
+from tests.shapes import first
 
 
-@pytest.fixture
-def loop(resources, tmp_path):
-    return Loop(tmp_path, resources.sam(), resources.store)
+def squared(instance):
+    """A convention that stock SAM2 does not follow: a fruit is all of its box."""
+    return replace(instance, mask=Mask.filled(instance.mask.box_xyxy))
 
 
-def test_approved_masks_cannot_judge_the_decoder(loop, demo):
-    samples = tuple(
-        replace(sample, instances=tuple(replace(i, provenance=Provenance.APPROVED) for i in sample.instances))
-        for sample in demo.samples
-    )
-    assert loop.tune_decoder(replace(demo, samples=samples)) is None
+def test_approved_masks_cannot_judge_the_decoder(encoders, demo, tmp_path):
+    approved = first(demo, 12, lambda each: replace(each, provenance=Provenance.APPROVED))
+    assert tune(Registry(tmp_path), approved, encoders) is None
 
 
-def test_a_tuned_decoder_serves_until_a_better_one_comes(loop, resources, demo, monkeypatch):
-    good, bad = Verdict(clicks=1, box_iou=0.9), Verdict(clicks=2, box_iou=0.8)
-    verdicts = iter([good, bad, bad, good])  # the new decoder's, then the serving one's
-    monkeypatch.setattr(decoder_tuning, "judge", lambda *_: next(verdicts))
-    monkeypatch.setattr(tuning, "tune_decoder", partial(tuning.tune_decoder, steps=1))
-    labelled, stock = replace(demo, samples=demo.samples[:6]), resources.sam().decoder
+def test_a_decoder_that_learns_a_convention_serves_until_a_better_one_comes(
+    encoders, demo, tmp_path, monkeypatch, short_rounds
+):
+    registry, labelled, stock = Registry(tmp_path / "rounds"), first(demo, 6, squared), encoders.sam2.decoder
+    train_round(registry, labelled, encoders)
+    tune_decoder = tuning.tune_decoder
 
-    assert loop.tune_decoder(labelled).promoted
-    assert (tuned := loop.decoder()) is not stock
-    assert not loop.tune_decoder(labelled).promoted
-    assert loop.decoder() is tuned
-    assert last_tuning(loop.folder).serving == 1
+    monkeypatch.setattr(tuning, "tune_decoder", partial(tune_decoder, steps=40))
+    result = tune(registry, labelled, encoders)
+    assert result.promoted
+    assert result.clicks < result.clicks_before
+    assert (tuned := registry.decoders.best(encoders.sam2)).digest
+    assert registry.serving_model(encoders).decoder is stock  # its threshold was chosen with that one
 
-    [weights] = loop.folder.glob("decoders/decoder-*")
-    for file in weights.iterdir():
+    assert train_round(registry, labelled, encoders).held_out == 2
+    assert registry.serving_model(encoders).config.decoder == tuned.digest
+    assert len(registry.seen()) == 4  # neither has learned from the images that validate both
+
+    monkeypatch.setattr(tuning, "tune_decoder", partial(tune_decoder, steps=1))
+    assert not tune(registry, labelled, encoders).promoted
+    assert registry.decoders.best(encoders.sam2) is tuned
+
+    registry.serving_model(encoders).save(tmp_path / "saved")
+    for file in registry.folder.glob("decoders/decoder-*/*"):
         file.unlink()
-    assert Decoders(loop.folder, resources.sam()).serving() is stock
+    assert Registry(registry.folder).decoders.best(encoders.sam2) is stock
+    assert maskloop.load(tmp_path / "saved").decoder.digest == tuned.digest

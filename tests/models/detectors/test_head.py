@@ -1,5 +1,5 @@
 import random
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,19 +7,20 @@ from torchvision.ops import masks_to_boxes
 
 from maskloop_core.dataset import Instance, Provenance
 from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.images.tiles import Tile
 from maskloop_models.detectors.head.network import Maps, cell_centres_xy
 from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss
-from maskloop_models.detectors.interface import Lesson, lesson_order
+from maskloop_models.detectors.interface import TileSample, sample_order
 from maskloop_models.detectors.warping import Warp
 
 CENTRES = cell_centres_xy()
 LEFT, RIGHT, APART = Window(8, 8, 24, 24), Window(24, 8, 40, 24), Window(50, 40, 60, 60)
 
 
-def lesson(*boxes, size_hw=(64, 64), partial=False, provenance=Provenance.DRAWN):
+def tile_sample(*boxes, size_hw=(64, 64), partial=False, area=None, provenance=Provenance.DRAWN):
     instances = tuple(Instance("weed", Mask.filled(box), provenance) for box in boxes)
-    return Lesson(SimpleNamespace(size_hw=size_hw), instances, partial)
+    return TileSample("a", Tile(Path("a.jpg"), Window.whole(size_hw)), instances, partial, area)
 
 
 def maps_of(*boxes, quality):
@@ -35,29 +36,38 @@ def maps_of(*boxes, quality):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_warp_moves_boxes_with_their_pixels(seed):
-    targets = Targets.of(lesson(Window(200, 90, 330, 160), size_hw=(300, 500)))
+    targets = Targets.of(tile_sample(Window(200, 90, 330, 160), size_hw=(300, 500)))
     warped = targets.warped(Warp.draw(random.Random(seed)))
     assert torch.allclose(masks_to_boxes(warped.owners[None]), warped.boxes_xyxy * 256, atol=2.5)
 
 
 @pytest.mark.parametrize("partial", [False, True])
-def test_only_a_complete_lesson_teaches_background(partial):
+def test_only_a_complete_sample_teaches_background(partial):
     maps = maps_of(LEFT, APART, quality=0.5)
-    loss(maps, Targets.of(lesson(LEFT, partial=partial)), CENTRES).backward()
+    loss(maps, Targets.of(tile_sample(LEFT, partial=partial)), CENTRES).backward()
     assert maps.quality.grad.view(64, 64)[LEFT.slices].any()
     assert maps.quality.grad.view(64, 64)[APART.slices].any() != partial
     assert maps.foreground.grad[64:].any() != partial
 
 
+def test_a_labelled_area_teaches_background_inside_it_alone():
+    maps = maps_of(LEFT, RIGHT, APART, quality=0.5)
+    area = Mask.filled(Window(0, 0, 64, 32))
+    loss(maps, Targets.of(tile_sample(LEFT, partial=True, area=area)), CENTRES).backward()
+    assert maps.quality.grad.view(64, 64)[RIGHT.slices].all()
+    assert not maps.quality.grad.view(64, 64)[32:].any()
+    assert not maps.foreground.grad[64:].any()
+
+
 @pytest.mark.parametrize("boxes", [(), (Window(700, 700, 701, 701),), (Window(698, 698, 706, 706),)])
 def test_empty_images_and_specks_give_a_finite_loss(boxes):
     assert loss(
-        maps_of(LEFT, quality=0.5), Targets.of(lesson(*boxes, size_hw=(1024, 1024))), CENTRES
+        maps_of(LEFT, quality=0.5), Targets.of(tile_sample(*boxes, size_hw=(1024, 1024))), CENTRES
     ).isfinite()
 
 
 def test_objects_that_touch_do_not_stand_alone():
-    assert Targets.of(lesson(LEFT, RIGHT, APART)).stand_alone().tolist() == [False, False, True]
+    assert Targets.of(tile_sample(LEFT, RIGHT, APART)).stand_alone().tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +86,7 @@ def test_a_region_replaces_unsure_boxes_where_objects_stand_alone(stand_alone_sh
     assert sorted(tuple(round(64 * side) for side in each.box_xyxy) for each in proposals) == expected
 
 
-def test_peoples_lessons_fill_half_of_the_turns():
-    lessons = [lesson(LEFT), *[lesson(LEFT, provenance=Provenance.MODEL)] * 9]
-    order = lesson_order(lessons, random.Random(0))
+def test_peoples_samples_fill_half_of_the_turns():
+    samples = [tile_sample(LEFT), *[tile_sample(LEFT, provenance=Provenance.MODEL)] * 9]
+    order = sample_order(samples, random.Random(0))
     assert sorted(next(order) for _ in range(18)) == [0] * 9 + list(range(1, 10))

@@ -1,13 +1,11 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.images import read_rgb
+from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import silent
-from maskloop_models.detectors.catalog import build_detector
-from maskloop_models.detectors.interface import Lesson
+from maskloop_models.detectors.catalog import build_detector, check_detector
+from maskloop_models.detectors.interface import TileSample
 from maskloop_models.detectors.yolo import detector as yolo
 from maskloop_models.detectors.yolo.bodies import CheckpointBody
 
@@ -21,16 +19,20 @@ def stock_checkpoint(path):
 
 
 @pytest.fixture
-def lessons(demo, monkeypatch):
+def samples(demo, monkeypatch):
     monkeypatch.setattr(yolo, "INPUT_PX", 128)
     monkeypatch.setattr(yolo, "_MIN_SCORE", 0)
     sample = demo.samples[0]
-    scene = SimpleNamespace(size_hw=sample.size_hw, pixels=lambda: read_rgb(sample.path))
+    tile = Tile(sample.path)
     return [
-        Lesson(scene, sample.instances),
-        Lesson(scene, ()),
-        Lesson(scene, sample.instances[:1], partial=True),
+        TileSample("whole", tile, sample.instances),
+        TileSample("empty", tile, ()),
+        TileSample("partial", tile, sample.instances[:1], partial=True),
     ]
+
+
+def read(tile):
+    return {"pixels": tile.read()}
 
 
 @pytest.mark.parametrize("name", ["yolov8n.pt", "yolo11n.pt", "yolo26n.pt"])
@@ -42,16 +44,16 @@ def test_a_checkpoints_body_feeds_the_head_what_ultralytics_does(tmp_path, name)
 
 
 @pytest.mark.parametrize("source", ["resnet18.a1_in1k", "{folder}/yolov8n.pt"])
-def test_it_trains_gains_a_class_and_is_restored(tmp_path, lessons, source):
+def test_it_trains_gains_a_class_and_is_restored(tmp_path, samples, source):
     stock_checkpoint(tmp_path / "yolov8n.pt")
     name = f"yolo:{source.format(folder=tmp_path)}"
-    detector, restored = build_detector(name), build_detector(name)
-    detector.fit(lessons[1:], 0.004, 0, silent)
+    detector, restored = build_detector(name, "cpu"), build_detector(name, "cpu")
+    detector.fit(samples[1:], read, 0.004, 0, silent)
     assert detector.labels == ("orange",)
-    detector.fit(lessons, 0.008, 0, silent)
+    detector.fit(samples, read, 0.008, 0, silent)
     restored.restore(detector.tensors(), detector.labels)
     assert restored.labels == ("lime", "orange")
-    assert restored.detect(lessons[0].scene) == detector.detect(lessons[0].scene) != []
+    assert restored.detect(read(samples[0].tile)) == detector.detect(read(samples[0].tile)) != []
 
 
 class Payload:
@@ -73,6 +75,6 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     ("name", "message"),
     [("rcnn", "is no detector"), ("yolo:yolov8x.pt", "does not exist"), ("yolo:nonet", "timm cannot load")],
 )
-def test_a_wrong_name_is_explained(lessons, name, message):
+def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(MaskloopError, match=message):
-        build_detector(name).fit(lessons, 0, 0, silent)
+        check_detector(name)

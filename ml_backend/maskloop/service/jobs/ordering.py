@@ -3,34 +3,34 @@
 from contextlib import suppress
 from pathlib import Path
 
-from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Job
-from maskloop.service.jobs.preparing import queue_upcoming
-from maskloop.service.jobs.rounds import giving_way
-from maskloop.workspace import ProjectKey
+from maskloop.loop.active_learning import rank
+from maskloop.service.context import Project
+from maskloop.service.job import Job
+from maskloop.service.jobs.preparing import preparing_version
+from maskloop.service.schedule import preparing_jobs
+from maskloop.studio.project import StudioProject
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.progress import Progress
 
 _CANDIDATES_PER_PLACE = 4
 
 
-def rank_candidates(resources: Resources, job: Job, progress: Progress) -> None:
+def rank_candidates(project: Project, job: Job, progress: Progress) -> list[Job]:
     """Pick the next tasks from a random few of the untouched ones: the most informative and varied first."""
-    key, ahead = job.project_key, resources.settings.ahead
-    task_ids = random_untouched_images(resources, key, _CANDIDATES_PER_PLACE * ahead)
-    project = resources.access.project(key)
-    labelled = [sample.path for task in project.labels(project.config()) for sample in task.samples]
-    best = resources.loop(key).rank(list(task_ids), labelled, ahead, giving_way(resources, job, progress))
-    queue_upcoming(resources, key, list(dict.fromkeys(task_ids[path] for path in best)), ranked=True)
+    studio, ahead, encoders = project.studio, project.settings.ahead, project.encoders()
+    task_ids = random_untouched_images(studio, _CANDIDATES_PER_PLACE * ahead)
+    labelled = [sample.path for task in studio.labels(studio.config()) for sample in task.samples]
+    best = rank(list(task_ids), labelled, ahead, encoders, project.registry.serving_model(encoders), progress)
+    upcoming = list(dict.fromkeys(task_ids[path] for path in best))
+    return list(preparing_jobs(project.key, upcoming, preparing_version(project, encoders), ranked=True))
 
 
-def random_untouched_images(resources: Resources, key: ProjectKey, tasks: int) -> dict[Path, int]:
+def random_untouched_images(studio: StudioProject, tasks: int) -> dict[Path, int]:
     """Return the readable images of that many untouched tasks, each with its task's id."""
-    project = resources.access.project(key)
-    config = project.config()
+    config = studio.config()
     task_ids: dict[Path, int] = {}
-    for task in project.random_untouched_tasks(tasks):
+    for task in studio.random_untouched_tasks(tasks):
         with suppress(UnreadableImageError):
-            for path in project.task_images(task, config).values():
+            for path in studio.task_images(task, config).values():
                 task_ids.setdefault(path, task["id"])
     return task_ids

@@ -1,51 +1,68 @@
-"""Comparing Label Studio with the workspace, and queueing whatever follows from the difference."""
+"""Comparing Label Studio with the workspace, and asking the schedule what follows from the difference."""
 
 import logging
+from datetime import UTC, datetime
 
-from maskloop.service.context import Resources
-from maskloop.service.jobs import rounds
-from maskloop.service.jobs.calibrating import is_calibrated
-from maskloop.service.jobs.job import Job, Kind
-from maskloop.service.jobs.preparing import queue_backlog, queue_upcoming
+from maskloop.service import schedule
+from maskloop.service.context import Project
+from maskloop.service.failures import Failures
+from maskloop.service.job import Job, JobKind
+from maskloop.service.jobs.calibrating import wants_calibration
+from maskloop.service.jobs.preparing import preparing_version
+from maskloop.service.jobs.rounds import read_training_state
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version
 from maskloop.service.status.notes import LabelSummary
+from maskloop.studio.project_settings import ProjectSettings
 from maskloop_core.progress import Progress
-from maskloop_models.sam2.calibration import WORTHWHILE_IMAGES
 
 log = logging.getLogger(__name__)
 
 _BACKLOG_TASKS = 1000  # enough to keep a few workers busy until the next periodic sync
 
 
-def sync(resources: Resources, job: Job, progress: Progress) -> None:
-    folder = resources.workspace.project(job.project_key)
-    project = resources.access.project(folder.key)
-    if (settings := project.settings_if_present()) is None:
+def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
+    folder, failures = project.folder, Failures(project.workspace)
+    if (settings := project.studio.settings_if_present()) is None:
         log.info(
             "Project %d is no longer in Label Studio; its rounds stay in %s.", folder.key.id, folder.path
         )
         folder.gone.touch()
-        return
-    config = settings.config
-    tasks = project.labels(config, progress)
-    if kind := rounds.due(resources, folder, tasks, config):
-        resources.queue.put(Job(kind=kind, project=folder.key))
-    LabelSummary.of(settings.title, config.classes, tasks).save(LabelSummary.path(folder))
-    resources.queue.put(Job(kind=Kind.WARM_UP, project=folder.key))
-
-    version, ahead = model_version(resources, folder.key), resources.settings.ahead
-    upcoming, untouched = project.upcoming_task_ids(ahead)
+        return []
+    tasks = project.studio.labels(settings.config, progress)
+    LabelSummary.of(settings.title, settings.config.classes, tasks).save(LabelSummary.path(folder))
     if settings.has_informative_order:
-        project.order_by_version(settings, version, resources.settings.credentials)
-        # Ranked again after each round, and whenever half of the ranked tasks may have been used up.
-        progress_mark = str(2 * untouched // ahead)
-        resources.queue.put(Job(kind=Kind.RANK, project=folder.key, version=f"{version} {progress_mark}"))
-    else:
-        queue_upcoming(resources, folder.key, upcoming, ranked=False)
+        project.studio.order_by_version(settings, model_version(project), project.settings.credentials)
 
-    if version != NO_MODEL_VERSION and settings.shows_prelabels:
-        requested = sorted(int(path.name) for path in folder.requested.glob("[0-9]*"))[:_BACKLOG_TASKS]
-        backlog = requested or project.outdated_task_ids(version, _BACKLOG_TASKS)
-        queue_backlog(resources, folder.key, backlog)
-    if untouched >= WORTHWHILE_IMAGES and rounds.is_paused(tasks) and not is_calibrated(resources):
-        resources.queue.put(Job(kind=Kind.CALIBRATE, project=folder.key))
+    encoders, now = project.encoders(progress), datetime.now(UTC)
+    upcoming, untouched = project.studio.upcoming_task_ids(project.settings.ahead)
+    requested, outdated = _backlog(project, settings)
+    state = schedule.ProjectState(
+        key=project.key,
+        training=read_training_state(project, tasks, settings.config, encoders),
+        version=preparing_version(project, encoders),
+        upcoming=upcoming,
+        ranks=settings.has_informative_order,
+        untouched=untouched,
+        requested=requested,
+        outdated=outdated,
+        wants_calibration=wants_calibration(project.workspace, encoders, untouched),
+        failures=[failure for failure in failures.all() if failure.job.project == project.key],
+    )
+
+    needed = set(schedule.needed_jobs(state, now))
+    for failure in state.failures:
+        if failure.job not in needed and failure.job.kind is not JobKind.EXPORT:
+            failures.forget(failure.job)
+    if state.training.requested and schedule.due_round(state.training, now) is not JobKind.QUICK_ROUND:
+        folder.round_requested.unlink(missing_ok=True)
+    return schedule.plan(state, now)
+
+
+def _backlog(project: Project, settings: ProjectSettings) -> tuple[list[int], list[int]]:
+    """Return the tasks whose pre-labels were asked for, or else those whose pre-labels are out of date."""
+    version = model_version(project)
+    if version == NO_MODEL_VERSION or not settings.shows_prelabels:
+        return [], []
+    if requested := sorted(int(path.name) for path in project.folder.requested.glob("[0-9]*")):
+        return requested[:_BACKLOG_TASKS], []
+    return [], project.studio.outdated_task_ids(version, _BACKLOG_TASKS)

@@ -23,7 +23,8 @@ from maskloop_core.errors import MaskloopError
 
 
 def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
-    guard, metrics = Guard(backend.resources.settings.credentials), Metrics(backend.resources)
+    context = backend.context
+    guard, metrics = Guard(context.settings.credentials), Metrics(context.workspace, context.queue)
 
     async def check_caller(request: Request) -> None:
         guard.check(request.scope["path"], request.headers)
@@ -66,7 +67,7 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
             {"detail": f"An unexpected {type(error).__name__}; the backend's log has the details."}, 500
         )
 
-    app.include_router(status_routes(backend.resources, metrics))
+    app.include_router(status_routes(context.workspace, context.queue, metrics))
     return app
 
 

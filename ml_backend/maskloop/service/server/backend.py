@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from maskloop.api.encoders import load_encoders
 from maskloop.inference import interactive
-from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Job, Kind
-from maskloop.service.jobs.rounds import request_round
-from maskloop.service.prelabelling import has_close_ups, model_version, prelabel
+from maskloop.service.context import Context
+from maskloop.service.job import Job, JobKind
+from maskloop.service.prelabelling import model_version, prelabel
 from maskloop.service.server.clicks import Clicks, Draft
 from maskloop.service.server.hints import Hints
 from maskloop.service.server.messages import MAX_PROMPTS, Predict, Task
@@ -31,29 +31,29 @@ _BATCH_BUDGET_S = 20
 
 
 class Backend:
-    def __init__(self, resources: Resources) -> None:
-        self.resources = resources
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self._clicks = Clicks()
-        self.hints = Hints(resources.queue, resources.workspace)
+        self.hints = Hints(context.queue, context.workspace)
 
     def warm_up(self, progress: Progress) -> None:
         """Load SAM2 and run it once, so that the first click pays for neither."""
-        sam = self.resources.sam(progress)
+        sam = load_encoders(self.context.settings, self.context.workspace, progress).sam2
         features = sam.encoder.encode(np.zeros((64, 64, 3), np.uint8))
         sam.decoder.decode(features, (64, 64), [Prompt(box_xyxy=(8, 8, 32, 32))])
 
     def setup(self, project: ProjectKey) -> str:
         """Take the project on, and return the version of its pre-labels."""
         self._adopt(project)
-        return model_version(self.resources, project)
+        return model_version(self.context.project(project))
 
     def fit(self, project: ProjectKey, *, now: bool = False) -> None:
         """Schedule a sync of a project that uses this backend. With `now`, a round awaits no full batch."""
-        folder = self.resources.workspace.project(project)
+        folder = self.context.workspace.project(project)
         if folder.path.is_dir():
             if now:
-                request_round(folder)
-            self.hints.add(Job(kind=Kind.SYNC, project=project))
+                folder.round_requested.touch()
+            self.hints.add(Job(kind=JobKind.SYNC, project=project))
 
     def predict(self, request: Predict) -> list[Json | list[Json]]:
         """Return an entry for each task. An empty list makes Label Studio store nothing, and ask again."""
@@ -66,25 +66,29 @@ class Backend:
                 return self._prelabel(project, request.tasks, config)
             return [self._click(project, request.tasks[0], config, context.result)]
         except Exception as error:
-            workspace = self.resources.workspace
+            workspace = self.context.workspace
             note_failure(
                 workspace, workspace.project(project), "A click" if context else "Pre-labelling", error
             )
             raise
 
     def _adopt(self, project: ProjectKey) -> None:
-        folder = self.resources.workspace.project(project)
+        folder = self.context.workspace.project(project)
         if folder.path.is_dir() and not folder.gone.exists():
             return
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder.gone.unlink(missing_ok=True)
         except OSError as error:  # clicks need no disk, so they go on
-            note_failure(self.resources.workspace, None, f"Taking on project {project.id}", error)
-        self.hints.add(Job(kind=Kind.SYNC, project=project))
+            note_failure(self.context.workspace, None, f"Taking on project {project.id}", error)
+        self.hints.add(Job(kind=JobKind.SYNC, project=project))
 
     def _click(self, project: ProjectKey, task: Task, config: LabelConfig, context: list[Json]) -> Json:
-        answer: Json = {"result": [], "score": 0.0, "model_version": model_version(self.resources, project)}
+        answer: Json = {
+            "result": [],
+            "score": 0.0,
+            "model_version": model_version(self.context.project(project)),
+        }
         if not context:
             return answer
         urls = image_urls(task.as_json(), config.image.data_key)
@@ -93,7 +97,7 @@ class Backend:
             raise MaskloopError(
                 f"Task {task.id} has {len(urls)} images, so none has the index {item_index!r}."
             )
-        path = self.resources.access.images.fetch(urls[item_index], project, task.id)
+        path = self.context.access.images.fetch(urls[item_index], project, task.id)
         size_hw = read_size_hw(path)
 
         def on_image(results: list[Json]) -> list[Json]:
@@ -106,10 +110,11 @@ class Backend:
             boxes = tuple(read_prompts(on_image(saved.boxes), size_hw))
             draft = Draft(saved.updated_at, saved.region_ids, boxes)
 
-        encoder, decoder = self.resources.sam().encoder, self.resources.decoder(project)
-        close_ups = has_close_ups(self.resources, project)
+        models = self.context.project(project)
+        encoders, close_ups = models.encoders(), models.has_close_ups
+        encoder, decoder = encoders.sam2.encoder, models.registry.decoders.best(encoders.sam2)
         segment = partial(
-            interactive.segment, self.resources.store, encoder, decoder, path, size_hw, close_ups=close_ups
+            interactive.segment, encoders.store, encoder, decoder, path, size_hw, close_ups=close_ups
         )
         objects = self._clicks.answer((project, task.id, path), prompts, draft, segment)
         for target, found in objects:
@@ -129,7 +134,7 @@ class Backend:
     def _prelabel(
         self, project: ProjectKey, tasks: list[Task], config: LabelConfig
     ) -> list[Json | list[Json]]:
-        folder = self.resources.workspace.project(project)
+        folder = self.context.workspace.project(project)
         deadline = time.monotonic() + _BATCH_BUDGET_S
         answers: list[Json | list[Json]] = []
         for task in tasks:
@@ -137,19 +142,19 @@ class Backend:
             if len(answers) < _TASKS_ANSWERED_AT_ONCE and time.monotonic() < deadline:
                 try:
                     prediction = prelabel(
-                        self.resources, project, task.as_json(with_predictions=True), config
+                        self.context.project(project), task.as_json(with_predictions=True), config
                     )
                 except UnreadableImageError as error:
                     if len(tasks) == 1:
                         raise
-                    note_failure(self.resources.workspace, folder, "Pre-labelling", error)
+                    note_failure(self.context.workspace, folder, "Pre-labelling", error)
             answers.append(prediction or [])
         if len(tasks) > 1:
             folder.requested.mkdir(exist_ok=True)
             for task, answer in zip(tasks, answers, strict=True):
                 if not answer:
                     (folder.requested / str(task.id)).touch()
-            self.hints.add(Job(kind=Kind.SYNC, project=project))
+            self.hints.add(Job(kind=JobKind.SYNC, project=project))
         elif not answers[0]:  # somebody has just opened this task, and is about to click
-            self.hints.add(Job(kind=Kind.PREPARE, project=project, task_ids=(tasks[0].id,)))
+            self.hints.add(Job(kind=JobKind.PREPARE, project=project, task_ids=(tasks[0].id,)))
         return answers

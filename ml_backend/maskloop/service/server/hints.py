@@ -3,7 +3,8 @@
 import threading
 import time
 
-from maskloop.service.jobs.job import Job, JobQueue
+from maskloop.service.job import Job
+from maskloop.service.queues import JobQueue
 from maskloop.service.status.notes import note_failure
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError

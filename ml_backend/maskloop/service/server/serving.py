@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack
 import uvicorn
 
 from maskloop.processes import Service
-from maskloop.service.context import Resources
+from maskloop.service.context import Context
 from maskloop.service.server.app import create_app
 from maskloop.service.server.backend import Backend
 from maskloop.settings import Settings
@@ -50,7 +50,7 @@ def run_backend(
     with_worker: bool,
 ) -> None:
     """Answer until told to stop. If SAM2 cannot be loaded, stop and raise the reason."""
-    backend, model_is_ready = Backend(Resources(settings)), threading.Event()
+    backend, model_is_ready = Backend(Context(settings)), threading.Event()
     config = uvicorn.Config(
         create_app(backend, model_is_ready), log_level="warning", timeout_graceful_shutdown=2
     )

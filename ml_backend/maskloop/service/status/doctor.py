@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from maskloop.service.context import Resources
+from maskloop.service.context import Context
 from maskloop.service.status.notes import Heartbeat
 from maskloop.studio.checks import ProjectChecks
 from maskloop.workspace import Workspace
@@ -17,10 +17,10 @@ class Finding:
     problem: str | None  # the cause and the fix
 
 
-def examine(resources: Resources, project_id: int | None) -> Iterator[Finding]:
-    yield _run("Worker", lambda: _require_worker(resources.workspace))
-    yield _run("Queue", resources.queue.size)
-    reach = cache(lambda: ProjectChecks(resources.access.chosen_project(project_id)))
+def examine(context: Context, project_id: int | None) -> Iterator[Finding]:
+    yield _run("Worker", lambda: _require_worker(context.workspace))
+    yield _run("Queue", context.queue.size)
+    reach = cache(lambda: ProjectChecks(context.access.chosen_project(project_id)))
     yield (studio := _run("Label Studio, token and project", reach))
     if studio.problem:
         return

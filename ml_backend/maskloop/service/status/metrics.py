@@ -7,13 +7,14 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from maskloop.service.context import Resources
+from maskloop.service.queues import JobQueue
 from maskloop.service.status.report import read_status
+from maskloop.workspace import Workspace
 
 
 class Metrics(Collector):
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+    def __init__(self, workspace: Workspace, queue: JobQueue) -> None:
+        self._workspace, self._queue = workspace, queue
         self._registry = registry = CollectorRegistry()
         self._seconds = Histogram("maskloop_predict_seconds", "Time to answer", ["kind"], registry=registry)
         self._failures = Counter("maskloop_predict_failures", "Failed answers", ["kind"], registry=registry)
@@ -29,7 +30,7 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        status = read_status(self._resources)
+        status = read_status(self._workspace, self._queue)
         yield GaugeMetricFamily("maskloop_workers", "Living workers", status.workers)
         if status.queued_jobs is not None:
             yield GaugeMetricFamily("maskloop_queued_jobs", "Waiting jobs", status.queued_jobs)

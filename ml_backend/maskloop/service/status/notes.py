@@ -10,6 +10,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from maskloop.records import Record
+from maskloop.service.job import Job
 from maskloop.studio.labels import LabelledTask
 from maskloop.workspace import ProjectFolder, Workspace
 from maskloop_core.dataset import Provenance
@@ -28,7 +29,7 @@ def _now() -> datetime:
 
 
 class Activity(BaseModel):
-    project_id: int | None
+    job: Job
     phase: str
     done: int = 0
     total: int = 0
@@ -46,10 +47,11 @@ class Heartbeat(Record):
     def of_living_workers(cls, workspace: Workspace) -> list[Self]:
         living = []
         for path in sorted(workspace.state.glob("workers/[!.]*.json")):
-            if (beat := cls.load(path)) and _now() - beat.at < _SILENCE_OF_THE_DEAD:
-                living.append(beat)
-            else:
-                path.unlink(missing_ok=True)
+            with suppress(MaskloopError):  # a damaged one is as good as silence
+                if (beat := cls.load(path)) and _now() - beat.at < _SILENCE_OF_THE_DEAD:
+                    living.append(beat)
+                    continue
+            path.unlink(missing_ok=True)
         return living
 
 

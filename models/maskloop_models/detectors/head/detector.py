@@ -1,6 +1,5 @@
-"""Training and running the network and the namer as one detector."""
+"""Training and running the network and the classifier as one detector."""
 
-import copy
 import random
 from collections.abc import Sequence
 
@@ -9,57 +8,67 @@ import torch
 from torch import Tensor, nn
 
 from maskloop_core.progress import Progress
-from maskloop_models.detectors.head.naming import Namer, describe
+from maskloop_models.detectors.head.classifier import Classifier, pool
 from maskloop_models.detectors.head.network import HeadNetwork
 from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss
-from maskloop_models.detectors.interface import Detection, Lesson, Scene, labels_in, lesson_order, rate_factor
+from maskloop_models.detectors.interface import (
+    Detection,
+    ReadFeatures,
+    TileSample,
+    labels_in,
+    rate_factor,
+    sample_order,
+)
 from maskloop_models.detectors.warping import Warp
-from maskloop_models.openvino_setup import native_precision
+from maskloop_models.encoders import Features
+from maskloop_models.muon import Muon
+from maskloop_models.runtimes.devices import autocast, fast_dtype
 from maskloop_models.sam2.records import GRID
-from maskloop_models.sam2.torch_runtime import autocast
 
 _FULL_STEPS = 1000
-_STANDARDISING_SCENES = 16
+_STANDARDISING_TILES = 16
 _KEPT_SHARE = 0.4  # of the earlier weights: averaging steadies a detector that is trained a little at a time
 
 
 class HeadDetector(nn.Module):
+    needs = ("coarse", "patches", "summary", "colours")
     stand_alone_share: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.labels: tuple[str, ...] = ()
         self.network = HeadNetwork().eval()
-        self.namer = Namer(0)
+        self.classifier = Classifier(0)
         self.register_buffer("stand_alone_share", torch.zeros(()))
 
-    def fit(self, lessons: Sequence[Lesson], share: float, seed: int, progress: Progress) -> None:
-        if not self.labels:
-            self.network.standardise([lesson.scene.features() for lesson in lessons[:_STANDARDISING_SCENES]])
-        targets = [Targets.of(lesson) for lesson in lessons]
-        earlier = copy.deepcopy(self.network)
-        self._train(lessons, targets, round(share * _FULL_STEPS), seed, progress)
-        if self.labels:
-            for new, old in zip(self.network.parameters(), earlier.parameters(), strict=True):
-                new.data.lerp_(old.data, _KEPT_SHARE)
+    def fit(
+        self, samples: Sequence[TileSample], read: ReadFeatures, share: float, seed: int, progress: Progress
+    ) -> None:
+        earlier = [parameter.detach().clone() for parameter in self.network.parameters() if self.labels]
+        if not earlier:
+            self.network.standardise([read(sample.tile) for sample in samples[:_STANDARDISING_TILES]])
+        targets = [Targets.of(sample) for sample in samples]
+        self._train(samples, targets, read, round(share * _FULL_STEPS), seed, progress)
+        for new, old in zip(self.network.parameters(), earlier, strict=False):
+            new.data.lerp_(old, _KEPT_SHARE)
+
         # The model's own labels would only confirm what it already believes about classes and touching.
-        trusted = [index for index, lesson in enumerate(lessons) if lesson.reviewed]
-        if labels_in([lessons[index] for index in trusted]) != labels_in(lessons):
-            trusted = list(range(len(lessons)))
-        self._learn_names([lessons[i] for i in trusted], [targets[i] for i in trusted])
+        trusted = [index for index, sample in enumerate(samples) if sample.reviewed]
+        if labels_in([samples[index] for index in trusted]) != labels_in(samples):
+            trusted = list(range(len(samples)))
+        self._fit_classifier([samples[i] for i in trusted], [targets[i] for i in trusted], read)
         alone = np.concatenate([targets[i].stand_alone() for i in trusted])
         self.stand_alone_share = torch.tensor(alone.sum() / max(alone.size, 1), dtype=torch.float32)
 
     @torch.no_grad()
-    def detect(self, scene: Scene) -> list[Detection]:
-        features = scene.features()
-        with autocast("cpu", native_precision()):
+    def detect(self, features: Features) -> list[Detection]:
+        with autocast("cpu"):
             maps = self.network(self.network.embed(features))
         proposals = propose(maps, float(self.stand_alone_share))
         if not proposals:
             return []
-        class_ids = self.namer(describe(features, torch.stack([each.support for each in proposals]))).argmax(
+        class_ids = self.classifier(pool(features, torch.stack([each.support for each in proposals]))).argmax(
             dim=1
         )
         return [
@@ -71,24 +80,30 @@ class HeadDetector(nn.Module):
         return self.state_dict()
 
     def restore(self, tensors: dict[str, Tensor], labels: Sequence[str]) -> None:
-        self.labels, self.namer = tuple(labels), Namer(len(labels))
+        self.labels, self.classifier = tuple(labels), Classifier(len(labels))
         self.load_state_dict(tensors)
 
     def _train(
-        self, lessons: Sequence[Lesson], targets: Sequence[Targets], steps: int, seed: int, progress: Progress
+        self,
+        samples: Sequence[TileSample],
+        targets: Sequence[Targets],
+        read: ReadFeatures,
+        steps: int,
+        seed: int,
+        progress: Progress,
     ) -> None:
         network, rng = self.network.train(), random.Random(seed)
         kernels = network.kernels()
         others = [parameter for parameter in network.parameters() if all(parameter is not k for k in kernels)]
         optimisers = [
-            torch.optim.Muon(kernels, lr=0.03, weight_decay=0.05, momentum=0.9),
+            Muon(kernels, lr=7.2e-3, weight_decay=0.208, momentum=0.9, dtype=fast_dtype("cpu")),
             torch.optim.AdamW(others, lr=3e-3, weight_decay=0.05, betas=(0.9, 0.99), fused=True),
         ]
-        for step, index in zip(range(steps), lesson_order(lessons, rng), strict=False):
+        for step, index in zip(range(steps), sample_order(samples, rng), strict=False):
             progress("Training the detector", step, steps)
             warp = Warp.draw(rng)
-            with autocast("cpu", native_precision()):
-                embedded = network.embed(lessons[index].scene.features())
+            with autocast("cpu"):
+                embedded = network.embed(read(samples[index].tile))
                 maps = network(warp.grid(embedded).to(embedded.dtype, memory_format=torch.channels_last))
             loss(maps, targets[index].warped(warp), network.centres_xy).backward()
             nn.utils.clip_grad_norm_(network.parameters(), 2, foreach=True)
@@ -98,12 +113,13 @@ class HeadDetector(nn.Module):
                 optimiser.zero_grad()
         network.eval()
 
-    def _learn_names(self, lessons: Sequence[Lesson], targets: Sequence[Targets]) -> None:
-        self.labels = labels_in(lessons)
-        descriptions = [
-            describe(lesson.scene.features(), each.coverage())
-            for lesson, each in zip(lessons, targets, strict=True)
+    def _fit_classifier(
+        self, samples: Sequence[TileSample], targets: Sequence[Targets], read: ReadFeatures
+    ) -> None:
+        self.labels = labels_in(samples)
+        pooled = [
+            pool(read(sample.tile), each.coverage()) for sample, each in zip(samples, targets, strict=True)
         ]
-        class_ids = [self.labels.index(instance.label) for lesson in lessons for instance in lesson.instances]
-        self.namer = Namer(len(self.labels))
-        self.namer.fit(torch.cat(descriptions), torch.tensor(class_ids))
+        class_ids = [self.labels.index(instance.label) for sample in samples for instance in sample.instances]
+        self.classifier = Classifier(len(self.labels))
+        self.classifier.fit(torch.cat(pooled), torch.tensor(class_ids))

@@ -1,4 +1,4 @@
-"""A four-level U-Net over SAM2's 64x64 grid. It finds objects and leaves their classes to `naming`."""
+"""A four-level U-Net over SAM2's 64x64 grid. It finds objects and leaves their classes to `classifier`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,14 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from maskloop_models.detectors import dinov2
-from maskloop_models.sam2 import Features
+from maskloop_models.encoders import DINOV2, SAM2, Features
 from maskloop_models.sam2.records import GRID
 
 FINE = 4  # pixels along a cell, in a map of which object each pixel belongs to
 _WIDTH = 48
 _LEVELS = 4
-_SAM_CHANNELS = 256
 _CHANNEL_DROPOUT = 0.3
 
 
@@ -40,8 +38,8 @@ def cell_shares(owners: Tensor, count: int) -> Tensor:
 class HeadNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.coarse = _Projection(_SAM_CHANNELS)
-        self.patches = _Projection(dinov2.CHANNELS)
+        self.coarse = _Projection(SAM2.levels["coarse"].channels)
+        self.patches = _Projection(DINOV2.levels["patches"].channels)
         self.down = nn.ModuleList(_Block() for _ in range(_LEVELS))
         self.up = nn.ModuleList(_Block() for _ in range(_LEVELS + 1))
         self.out = nn.Conv2d(_WIDTH, 1 + 4 + 4, 1)
@@ -98,7 +96,7 @@ class _Projection(nn.Linear):
 
 
 class _Block(nn.Module):
-    """A residual 3x3 convolution. Its kernel is stored as a matrix, as the Muon optimiser requires."""
+    """A residual 3x3 convolution. Its kernel is stored as the matrix that Muon makes orthogonal."""
 
     def __init__(self) -> None:
         super().__init__()

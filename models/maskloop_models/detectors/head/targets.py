@@ -1,4 +1,4 @@
-"""A lesson's masks on the network's grid, and the loss that they give."""
+"""A sample's masks on the network's grid, and the loss that they give."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss
 
 from maskloop_core.geometry.label_map import instance_map
-from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.mask import EMPTY_MASK, Window
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
-from maskloop_models.detectors.interface import Lesson
+from maskloop_models.detectors.interface import TileSample
 from maskloop_models.detectors.warping import Warp
 from maskloop_models.sam2.records import GRID
 
@@ -26,18 +26,24 @@ _SIDE_HW = (GRID * FINE,) * 2
 class Targets:
     owners: Tensor  # (256, 256): each pixel's instance, counted from 1
     boxes_xyxy: Tensor  # (N, 4) on the unit square
-    partial: bool
+    labelled_area: Tensor | None  # (256, 256), if only part of the tile is labelled completely
 
     @classmethod
-    def of(cls, lesson: Lesson) -> Targets:
-        size_hw = lesson.scene.size_hw
-        small = [replace(each, mask=resampled(each.mask, size_hw, _SIDE_HW)) for each in lesson.instances]
+    def of(cls, sample: TileSample) -> Targets:
+        size_hw = sample.tile.size_hw
+        small = [replace(each, mask=resampled(each.mask, size_hw, _SIDE_HW)) for each in sample.instances]
         owners = instance_map(small, Window.whole(_SIDE_HW)).astype(np.int32)
-        return cls(torch.from_numpy(owners), lesson.unit_boxes(), lesson.partial)
+        area = resampled(sample.labelled_area or EMPTY_MASK, size_hw, _SIDE_HW).to_array(_SIDE_HW)
+        return cls(
+            torch.from_numpy(owners), sample.unit_boxes(), torch.from_numpy(area) if sample.partial else None
+        )
 
     def warped(self, warp: Warp) -> Targets:
-        owners = warp.grid(self.owners[None, None], "nearest")[0, 0]
-        return Targets(owners, warp.boxes(self.boxes_xyxy), self.partial)
+        def moved(grid: Tensor) -> Tensor:
+            return warp.grid(grid[None, None], "nearest")[0, 0]
+
+        area = None if self.labelled_area is None else moved(self.labelled_area)
+        return Targets(moved(self.owners), warp.boxes(self.boxes_xyxy), area)
 
     def coverage(self) -> Tensor:
         """Return (N, 4096): the share of each cell that each instance fills."""
@@ -54,13 +60,15 @@ class Targets:
 
 
 def loss(maps: Maps, targets: Targets, centres_xy: Tensor) -> Tensor:
-    """Every cell of a mask learns its box. A partial lesson teaches nothing outside its masks."""
+    """Every cell of a mask learns its box. A partial sample teaches only its masks and its labelled area."""
     foreground = F.avg_pool2d((targets.owners > 0).float()[None], 2)[0]
-    known = (foreground > 0.5).float() if targets.partial else None
+    known, weights = None, torch.ones(GRID * GRID)
+    if targets.labelled_area is not None:
+        area = F.avg_pool2d(targets.labelled_area.float()[None], 2)
+        known, weights = area[0].maximum((foreground > 0.5).float()), F.avg_pool2d(area, 2).flatten()
     total = 2 * F.binary_cross_entropy_with_logits(maps.foreground, foreground, known)
 
     quality = torch.zeros(GRID * GRID)
-    weights = torch.full_like(quality, float(not targets.partial))
     if foreground.any():
         cells, box_loss, cell_quality, cell_weights = _box_terms(maps, targets, centres_xy)
         total += 2 * box_loss

@@ -11,9 +11,10 @@ from torch.nn import functional as F
 from torchvision.transforms.functional import normalize
 
 from maskloop_core.errors import MaskloopError
+from maskloop_models.detectors.catalog import DEFAULT_BACKBONE
+from maskloop_models.privacy import anonymous_hub
 from maskloop_models.yolo_setup import C2f, Conv, Detect, torch_safe_load
 
-DEFAULT_BACKBONE = "mobilenetv2_100.ra_in1k"
 _NECK_WIDTHS = (64, 128, 256)  # YOLOv8n's, at strides 8, 16 and 32
 
 
@@ -54,9 +55,10 @@ class TimmBody(nn.Module):
         super().__init__()
         logging.getLogger("timm").setLevel(logging.ERROR)  # it warns that the classifier is left out
         try:
-            self.backbone = timm.create_model(
-                name, pretrained=pretrained, features_only=True, out_indices=(-3, -2, -1)
-            )
+            with anonymous_hub():
+                self.backbone = timm.create_model(
+                    name, pretrained=pretrained, features_only=True, out_indices=(-3, -2, -1)
+                )
         except Exception as error:  # timm, the hub client and its HTTP library each raise their own
             raise MaskloopError(
                 f"timm cannot load {name} ({type(error).__name__}); check the name and the connection."
@@ -80,3 +82,8 @@ class TimmBody(nn.Module):
         fine = self.up_fine(torch.cat([F.interpolate(middle, scale_factor=2), fine], dim=1))
         middle = self.down_middle(torch.cat([self.halve_fine(fine), middle], dim=1))
         return [fine, middle, self.down_coarse(torch.cat([self.halve_middle(middle), coarse], dim=1))]
+
+
+def build_body(source: Path | str, *, pretrained: bool) -> CheckpointBody | TimmBody:
+    """`source` is a file of Ultralytics weights or the name of a timm backbone."""
+    return CheckpointBody(source) if isinstance(source, Path) else TimmBody(source, pretrained=pretrained)

@@ -11,25 +11,26 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_area, box_convert
 
+from maskloop_core.geometry.mask import EMPTY_MASK
+from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.progress import Progress
 from maskloop_models.detectors.interface import (
     MAX_OBJECTS,
     Detection,
-    Lesson,
-    Scene,
+    ReadFeatures,
+    TileSample,
     labels_in,
-    lesson_order,
     rate_factor,
+    sample_order,
 )
 from maskloop_models.detectors.warping import Warp
-from maskloop_models.detectors.yolo.bodies import CheckpointBody, TimmBody
-from maskloop_models.openvino_setup import native_precision
-from maskloop_models.runtimes.pytorch import best_device
-from maskloop_models.sam2.torch_runtime import autocast
+from maskloop_models.detectors.yolo.bodies import build_body
+from maskloop_models.encoders import Features
+from maskloop_models.runtimes.devices import autocast, torch_device
 from maskloop_models.yolo_setup import Detect, v8DetectionLoss
 
 INPUT_PX = 640
-_FULL_VIEWS = {"cpu": 1000, "cuda": 16_000}
+_FULL_TILES, _FULL_TILES_ON_CUDA = 1000, 16_000  # seen in a full schedule
 _BATCH = 4
 _RATE = 2e-3
 _PRETRAINED_RATE = 4e-4
@@ -48,23 +49,28 @@ class _Head(Detect):
 class YoloDetector:
     """`source` is a file of Ultralytics weights or the name of a timm backbone."""
 
-    def __init__(self, source: Path | str) -> None:
+    needs = ("pixels",)
+
+    def __init__(self, source: Path | str, device: str) -> None:
         self.labels: tuple[str, ...] = ()
-        self._source, self._device = source, best_device()
+        self._source, self._device = source, torch_device(device)
         self._network = nn.Sequential()  # the body, then the head
 
-    def fit(self, lessons: Sequence[Lesson], share: float, seed: int, progress: Progress) -> None:
-        self._build(labels_in(lessons), pretrained=True)
+    def fit(
+        self, samples: Sequence[TileSample], read: ReadFeatures, share: float, seed: int, progress: Progress
+    ) -> None:
+        self._build(labels_in(samples), pretrained=True)
         network, rng = self._network.train(), random.Random(seed)
         criterion = v8DetectionLoss(
             SimpleNamespace(model=network, parameters=network.parameters, args=_LOSS_GAINS)
         )
         optimiser = self._optimiser()
-        order, steps = lesson_order(lessons, rng), round(share * _FULL_VIEWS[self._device] / _BATCH)
+        tiles = _FULL_TILES_ON_CUDA if self._device.startswith("cuda") else _FULL_TILES
+        order, steps = sample_order(samples, rng), round(share * tiles / _BATCH)
         for step in range(steps):
             progress("Training the detector", step, steps)
-            images, targets = self._batch([lessons[index] for index in islice(order, _BATCH)], rng)
-            with autocast(self._device, native_precision() if self._device == "cpu" else "f32"):
+            images, targets = self._batch([samples[index] for index in islice(order, _BATCH)], read, rng)
+            with autocast(self._device):
                 outputs = network(images)
             # The loss lays out its anchors in the scores' type, and bfloat16 cannot tell them apart.
             outputs = {name: outputs[name].float() for name in ("boxes", "scores")} | {
@@ -79,8 +85,8 @@ class YoloDetector:
         network.eval()
 
     @torch.no_grad()
-    def detect(self, scene: Scene) -> list[Detection]:
-        rows = self._network(_square(scene).to(self._device))[0].T.cpu()
+    def detect(self, features: Features) -> list[Detection]:
+        rows = self._network(_square(features).to(self._device))[0].T.cpu()
         scores, class_ids = rows[:, 4:].max(dim=1)
         boxes = (rows[:, :4] / INPUT_PX).clamp(0, 1)
         likely = (scores > _MIN_SCORE).nonzero()[:, 0]
@@ -104,12 +110,7 @@ class YoloDetector:
         if self.labels:
             body, inherited = self._network[0].cpu(), self._network[1].state_dict()
         else:
-            source = self._source
-            body = (
-                CheckpointBody(source)
-                if isinstance(source, Path)
-                else TimmBody(source, pretrained=pretrained)
-            )
+            body = build_body(self._source, pretrained=pretrained)
             inherited = body.head_weights
         with torch.no_grad():
             levels = body.eval()(torch.zeros(1, 3, 128, 128))
@@ -139,18 +140,20 @@ class YoloDetector:
             [{"params": group, "peak": peak} for peak, group in groups.items()], fused=True
         )
 
-    def _batch(self, lessons: Sequence[Lesson], rng: random.Random) -> tuple[Tensor, dict[str, Tensor]]:
+    def _batch(
+        self, samples: Sequence[TileSample], read: ReadFeatures, rng: random.Random
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         images, rows = [], []
-        for index, lesson in enumerate(lessons):
-            image, boxes, warp = _square(lesson.scene), lesson.unit_boxes(), Warp.draw(rng)
-            if lesson.partial:
-                image = _only_inside(image, boxes)
+        for index, sample in enumerate(samples):
+            image, boxes, warp = _square(read(sample.tile)), sample.unit_boxes(), Warp.draw(rng)
+            if sample.partial:
+                image = _only_known(image, sample)
             brightness = rng.uniform(0.7, 1.3)
             gains = torch.tensor([brightness * rng.uniform(0.93, 1.07) for _ in range(3)]).view(3, 1, 1)
             images.append((warp.grid(image * gains - 0.5) + 0.5).clamp(0, 1))
             warped = warp.boxes(boxes)
             visible = box_area(warped) * warp.matrix.det().abs() > _MIN_VISIBLE * box_area(boxes)
-            owners = torch.tensor([[index, self.labels.index(each.label)] for each in lesson.instances]).view(
+            owners = torch.tensor([[index, self.labels.index(each.label)] for each in sample.instances]).view(
                 -1, 2
             )
             rows.append(torch.cat([owners, box_convert(warped, "xyxy", "cxcywh")], dim=1)[visible])
@@ -161,15 +164,17 @@ class YoloDetector:
         )
 
 
-def _square(scene: Scene) -> Tensor:
+def _square(features: Features) -> Tensor:
     """Return (1, 3, 640, 640) in 0 to 1."""
-    rgb = cv2.resize(scene.pixels(), (INPUT_PX, INPUT_PX), interpolation=cv2.INTER_AREA)
+    rgb = cv2.resize(features["pixels"], (INPUT_PX, INPUT_PX), interpolation=cv2.INTER_AREA)
     return torch.from_numpy(rgb)[None].permute(0, 3, 1, 2) / 255
 
 
-def _only_inside(image: Tensor, unit_boxes: Tensor) -> Tensor:
-    """Grey out all but the boxes, since YOLO's loss takes whatever else it sees for background."""
-    shown = torch.full_like(image, 0.5)
-    for x0, y0, x1, y1 in (unit_boxes * INPUT_PX).round().int().tolist():
-        shown[..., y0:y1, x0:x1] = image[..., y0:y1, x0:x1]
-    return shown
+def _only_known(image: Tensor, sample: TileSample) -> Tensor:
+    """Grey out all but the boxes and the labelled area, since YOLO's loss takes the rest for background."""
+    input_hw = INPUT_PX, INPUT_PX
+    area = resampled(sample.labelled_area or EMPTY_MASK, sample.tile.size_hw, input_hw)
+    known = torch.from_numpy(area.to_array(input_hw))
+    for x0, y0, x1, y1 in (sample.unit_boxes() * INPUT_PX).round().int().tolist():
+        known[y0:y1, x0:x1] = True
+    return image.where(known, 0.5)

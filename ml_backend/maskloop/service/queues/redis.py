@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 
 from redis import Redis, RedisError
 from rq import Queue, SimpleWorker
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
 
-from maskloop.service.jobs.job import MAX_QUEUED_JOBS, Job, Kind, QueueFullError
+from maskloop.service.job import Job, JobKind
+from maskloop.service.queues.interface import MAX_QUEUED_JOBS, QueueFullError
 from maskloop_core.errors import MaskloopError
 
 _WAITING_MARK_S = 120  # expires, so that a worker killed as it takes a job cannot block that name for good
@@ -33,7 +35,7 @@ class RedisQueue:
                     perform, job.model_dump_json(), job_timeout=-1, result_ttl=0, failure_ttl=3600
                 )
 
-    def consume(self, kinds: Sequence[Kind], run: Callable[[Job], None]) -> None:
+    def consume(self, kinds: Sequence[JobKind], run: Callable[[Job], None]) -> None:
         redis = Redis.from_url(self._url)  # RQ gives this one the long time-out that waiting for a job needs
 
         def unmark_and_run(job: Job) -> None:
@@ -45,9 +47,14 @@ class RedisQueue:
             queues = [_queue(kind, redis) for kind in kinds]
             _LaneWorker(queues, connection=redis, serializer=JSONSerializer).work(logging_level="WARNING")
 
+    def waiting(self, kinds: Sequence[JobKind], at_most: int) -> list[Job]:
+        with _explained():
+            queued = (each for kind in kinds for each in _queue(kind, self._redis).get_jobs(0, at_most))
+            return [Job.model_validate_json(each.args[0]) for each in islice(queued, at_most)]
+
     def size(self) -> int:
         with _explained(), self._redis.pipeline(transaction=False) as pipeline:
-            for kind in Kind:
+            for kind in JobKind:
                 pipeline.llen(_queue(kind, self._redis).key)
             return sum(pipeline.execute())
 
@@ -67,7 +74,7 @@ class _LaneWorker(SimpleWorker):
         pass
 
 
-def _queue(kind: Kind, redis: Redis) -> Queue:
+def _queue(kind: JobKind, redis: Redis) -> Queue:
     return Queue(f"maskloop-{kind}", connection=redis, serializer=JSONSerializer)
 
 

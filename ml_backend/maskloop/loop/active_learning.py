@@ -1,15 +1,20 @@
 """The right image next: the one that stands for the most images unlike any that are labelled."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskloop.loop.labeller import Labeller
-from maskloop.loop.scenes import Encoders
+from maskloop.embeddings import Encoders
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.images.tiles import Tile
-from maskloop_core.progress import Progress
+from maskloop_core.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from maskloop.loop.loop_model import LoopModel
 
 MAX_COMPARED = 200  # unlabelled images, and as many labelled ones
 
@@ -19,26 +24,26 @@ def rank(
     labelled: Sequence[Path],
     count: int,
     encoders: Encoders,
-    labeller: Labeller | None,
-    progress: Progress,
+    model: LoopModel | None,
+    progress: Progress = silent,
 ) -> list[Path]:
     """Return the `count` best of the first `MAX_COMPARED` readable images. No mask is computed."""
-    views = [Tile(path) for path in (*paths[:MAX_COMPARED], *labelled[-MAX_COMPARED:])]
-    unreadable = encoders.prepare_dinov2(views, progress)
+    tiles = [Tile(path) for path in (*paths[:MAX_COMPARED], *labelled[-MAX_COMPARED:])]
+    unreadable = encoders.prepare(tiles, ["summary"], progress)
     candidates = [path for path in paths[:MAX_COMPARED] if Tile(path) not in unreadable]
     known = [path for path in labelled[-MAX_COMPARED:] if Tile(path) not in unreadable]
     if not candidates:
         return []
-    summaries = [
-        encoders.store.get(encoders.dinov2(), Tile(path), ["summary"]) for path in candidates + known
-    ]
+    summaries = [encoders.features(Tile(path), ["summary"]) for path in candidates + known]
     points = np.array([features["summary"] for features in summaries], np.float32)
-    doubts = np.ones(len(candidates))
-    if labeller:
+    weights = np.ones(len(candidates))
+    if model:
         for done, path in enumerate(candidates):
             progress("Ranking images", done, len(candidates))
-            doubts[done] += _doubt(labeller, path)
-    return [candidates[i] for i in cover(points[: len(candidates)], points[len(candidates) :], doubts, count)]
+            weights[done] += _uncertainty(model, path)
+    return [
+        candidates[i] for i in cover(points[: len(candidates)], points[len(candidates) :], weights, count)
+    ]
 
 
 def cover(candidates: np.ndarray, known: np.ndarray, weights: np.ndarray, count: int) -> list[int]:
@@ -60,11 +65,12 @@ def cover(candidates: np.ndarray, known: np.ndarray, weights: np.ndarray, count:
     return chosen
 
 
-def _doubt(labeller: Labeller, path: Path) -> float:
+def _uncertainty(model: LoopModel, path: Path) -> float:
     """One tile speaks for a tiled image."""
     try:
-        scenes = list(labeller.scenes(path).values())
-        detections = labeller.detector.detect(scenes[len(scenes) // 2]) if scenes else []
+        if not (tiles := list(model.tiles(path).values())):
+            return 0
+        features = model.encoders.features(tiles[len(tiles) // 2], model.detector.needs)
     except UnreadableImageError:
         return 0
-    return labeller.doubt(detection.score for detection in detections)
+    return model.uncertainty(detection.score for detection in model.detector.detect(features))

@@ -1,0 +1,7 @@
+"""The Python API, which the commands call too. Only here do settings and workspaces meet the loop."""
+
+from maskloop.api.fitting import fit
+from maskloop.api.loading import load
+from maskloop.api.reading import read
+
+__all__ = ["fit", "load", "read"]

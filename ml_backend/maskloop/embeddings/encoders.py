@@ -1,0 +1,86 @@
+"""The encoders behind one cache, asked for features by the names of their levels."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import cached
+
+from maskloop.embeddings.store import EmbeddingStore, ImageEncoder
+from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.images.tiles import Tile
+from maskloop_core.progress import Progress, silent
+from maskloop_models.encoders import DINOV2, SAM2, Features
+from maskloop_models.encoders.dinov2 import Dinov2
+from maskloop_models.sam2 import Sam2
+
+FOR_DECODING = tuple(SAM2.levels)
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderRecord:
+    """What a model remembers of an encoder."""
+
+    weights: str  # their digest: with other weights the model cannot run
+    key: str  # adds the precision and the calibration, which differ between machines
+
+
+@dataclass(frozen=True, slots=True)
+class Encoders:
+    """It never changes, so work that begins with one encoder ends with it. DINOv2 loads when first needed."""
+
+    sam2: Sam2
+    store: EmbeddingStore
+    uncalibrated: Sam2 | None = None  # if `sam2` has an int8 encoder
+
+    def features(self, tile: Tile, needs: Sequence[str]) -> Features:
+        features = {"pixels": tile.read(SAM2.input_px)} if "pixels" in needs else {}
+        for encoder, levels in self._offering(needs):
+            features |= self.store.get(encoder, tile, levels)
+        return features
+
+    def prepare(
+        self, tiles: Iterable[Tile], needs: Sequence[str], progress: Progress = silent
+    ) -> dict[Tile, UnreadableImageError]:
+        """Encode what is missing, and return the tiles that cannot be read."""
+        tiles = list(tiles)
+        unreadable: dict[Tile, UnreadableImageError] = {}
+        for encoder, levels in self._offering(needs, progress):
+            readable = [tile for tile in tiles if tile not in unreadable]
+            unreadable |= self.store.prepare(encoder, readable, progress, levels)
+        return unreadable
+
+    def records(self, needs: Sequence[str]) -> dict[str, EncoderRecord]:
+        """Describe SAM2, and any other encoder that `needs` calls for."""
+        records = {SAM2.name: EncoderRecord(self.sam2.weights.digest, self.sam2.encoder.key)}
+        if not DINOV2.levels.keys().isdisjoint(needs):
+            records[DINOV2.name] = EncoderRecord(_dinov2(silent).digest, _dinov2(silent).key)
+        return records
+
+    def as_recorded(self, records: Mapping[str, EncoderRecord]) -> Encoders:
+        """Return the encoders that a model was validated with, or else their weights as they run here."""
+        present = self.records(list(DINOV2.levels) if DINOV2.name in records else [])
+        for name, record in records.items():
+            if present[name].weights != record.weights:
+                raise MaskloopError(
+                    f"The model learned from other {name} weights ({record.weights}) than those here "
+                    f"({present[name].weights}); name its own in MASKLOOP_SAM2, or train it again."
+                )
+        if self.uncalibrated and records[SAM2.name].key != self.sam2.encoder.key:
+            return replace(self, sam2=self.uncalibrated, uncalibrated=None)
+        return self
+
+    def _offering(
+        self, needs: Sequence[str], progress: Progress = silent
+    ) -> Iterator[tuple[ImageEncoder, list[str]]]:
+        if levels := [level for level in SAM2.levels if level in needs]:
+            yield self.sam2.encoder, levels
+        if levels := [level for level in DINOV2.levels if level in needs]:
+            yield _dinov2(progress), levels
+
+
+@cached({}, key=lambda progress: (), condition=threading.Condition())
+def _dinov2(progress: Progress) -> Dinov2:
+    return Dinov2(progress)

@@ -1,0 +1,73 @@
+"""A trained segmenter as a model like any other."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import maskloop_models
+from maskloop.loop.model import Model
+from maskloop_core.dataset import Instance
+from maskloop_core.geo.bands import Bands
+from maskloop_core.images import Pixels, content_digest
+from maskloop_core.tiling import Tiling
+from maskloop_models.segmenters.predictor import Predictor
+from maskloop_models.segmenters.run import CONFIG_FILE, WEIGHTS_FILE
+
+_DEPLOYED = "deploy"
+
+
+@dataclass(frozen=True, eq=False)
+class SegmenterModel(Model):
+    folder: Path
+    predictor: Predictor
+
+    @classmethod
+    def load(cls, folder: Path, runtime: str = "auto", streams: int = 1) -> SegmenterModel:
+        return cls(folder.absolute(), maskloop_models.load(folder, runtime, streams=streams))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.predictor.config.classes
+
+    @property
+    def threshold(self) -> float:
+        return self.predictor.config.min_score
+
+    @property
+    def tiling(self) -> Tiling:
+        return self.predictor.config.tiling
+
+    @property
+    def description(self) -> str:
+        return self.predictor.runtime.description
+
+    @cached_property
+    def version(self) -> str:
+        return _short_digest(run_digest(self.folder) + self.description)
+
+    def _find(self, image: Path | Pixels, min_score: float, bands: Bands) -> Sequence[Instance]:
+        return self.predictor.predict(image, min_score, bands)
+
+    def _file_names(self) -> Sequence[str]:
+        return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED
+
+    def _write(self, folder: Path) -> None:
+        for source in filter(Path.exists, (self.folder / name for name in self._file_names())):
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / source.name)
+
+
+def run_digest(folder: Path) -> str:
+    """A run that was copied to a device may have its deployed files alone."""
+    weights = (
+        [folder / WEIGHTS_FILE] if (folder / WEIGHTS_FILE).exists() else sorted(folder.glob(f"{_DEPLOYED}/*"))
+    )
+    return _short_digest(" ".join(map(content_digest, [folder / CONFIG_FILE, *weights])))
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,233 @@
+"""One round: train without some images, compare on them with the serving model, then learn them too."""
+
+import copy
+import hashlib
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+
+from maskloop.embeddings import Encoders
+from maskloop.loop import sampling
+from maskloop.loop.config import ModelConfig
+from maskloop.loop.evaluate import evaluate
+from maskloop.loop.loop_model import LoopModel, detector_to_bytes
+from maskloop.loop.registry import Registry
+from maskloop.loop.round import MODEL_FOLDER, TRIAL_FILE, TRIAL_WEIGHTS_FILE, Effort, Round, Trial
+from maskloop_core.dataset import Dataset
+from maskloop_core.errors import MaskloopError
+from maskloop_core.metrics.threshold import Scores
+from maskloop_core.progress import Progress, silent
+from maskloop_core.tiling import Tiling
+from maskloop_models.detectors.catalog import DEFAULT, build_detector
+from maskloop_models.detectors.interface import Detector, TileSample, labels_in
+from maskloop_models.sam2 import Decoder
+
+DEFAULT_THRESHOLD = 0.4
+
+
+class _Budget(NamedTuple):
+    schedule: float  # the share of the detector's full schedule
+    tiles: int
+    variants: int
+
+
+_BUDGETS = {Effort.QUICK: _Budget(0.35, 96, 0), Effort.THOROUGH: _Budget(1.0, 192, 64)}
+_TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
+_TILES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
+_VAL_TILES = 48
+_ONE_SCENE = " All images show one scene, so this flatters it."
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    """A model, with its detector as it was before it learned the validation images."""
+
+    model: LoopModel
+    trial: Detector
+    seen: frozenset[str]  # the images that `trial` learned from
+
+
+class _Outcome(NamedTuple):
+    winner: _Candidate | None  # None if the serving model stays
+    reason: str
+    scores: Scores | None = None
+
+
+def train_round(
+    registry: Registry,
+    labelled: Dataset,
+    encoders: Encoders,
+    *,
+    detector: str = DEFAULT,
+    effort: Effort = Effort.QUICK,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Round:
+    """Train a model and publish it. It serves only if it is no worse than the one that does."""
+    with registry.training_lock():
+        started_s, number = time.process_time(), registry.next_number()
+        tiling, decoder = sampling.choose_tiling(labelled), registry.decoders.best(encoders.sam2)
+        rival, seen = _serving_candidate(registry, encoders, detector), registry.seen()
+        split = sampling.split(labelled, seen, progress)
+
+        torch.manual_seed(seed := seed * 100_003 + number)
+        untrained = build_detector(detector, encoders.sam2.device)
+        trainer = _RoundTrainer(
+            labelled.classes, encoders, detector, untrained, decoder, tiling, effort, seed, progress
+        )
+        train, val = trainer.sample(split, seen)
+        winner, reason, scores = trainer.compete(train, val, rival)
+        record = Round(
+            number=number,
+            promoted=winner is not None,
+            reason=reason + (_ONE_SCENE if scores and split.flatters else ""),
+            score=scores.f1 if scores else None,
+            threshold=scores.threshold if scores else DEFAULT_THRESHOLD,
+            images=len(labelled.samples),
+            held_out=len({sample.name for sample in val}),
+            classes=winner.model.detector.labels if winner else labels_in(train),
+            close_ups=tiling.close_ups,
+            detector=detector,
+            encoder=encoders.sam2.encoder.key,
+            effort=effort,
+            cpu_s=round(time.process_time() - started_s, 1),
+            finished=datetime.now(UTC),
+        )
+        with registry.publishing(record) as folder:
+            if winner:
+                winner.model.save(folder / MODEL_FOLDER)
+                Trial(classes=winner.trial.labels, seen=winner.seen).save(folder / TRIAL_FILE)
+                (folder / TRIAL_WEIGHTS_FILE).write_bytes(detector_to_bytes(winner.trial))
+        return record
+
+
+def _serving_candidate(registry: Registry, encoders: Encoders, detector: str) -> _Candidate | None:
+    """Return None if no model serves, or if the one that does cannot be compared."""
+    serving = registry.serving(encoders)
+    if serving is None or serving[0].detector != detector:
+        return None
+    record, model = serving
+    try:
+        tensors = safetensors.torch.load_file(registry.round_folder(record.number) / TRIAL_WEIGHTS_FILE)
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
+    if (trial := registry.trial(record)) is None:
+        return None
+    restored = build_detector(detector, encoders.sam2.device, model.yolo_file)
+    restored.restore(tensors, trial.classes)
+    return _Candidate(model, restored, trial.seen)
+
+
+@dataclass(frozen=True, slots=True)
+class _RoundTrainer:
+    """What stays the same throughout a round."""
+
+    classes: tuple[str, ...]
+    encoders: Encoders
+    detector: str
+    untrained: Detector
+    decoder: Decoder
+    tiling: Tiling
+    effort: Effort
+    seed: int
+    progress: Progress
+
+    def sample(
+        self, split: sampling.TrainVal, seen: frozenset[str]
+    ) -> tuple[list[TileSample], list[TileSample]]:
+        """Return the tiles to train on, and those to validate on."""
+        ordered = sampling.by_priority(split.train, seen, random.Random(self.seed))
+        val = self._encoded(sampling.tiles_of(split.val, self.tiling, _VAL_TILES))
+        train = self._encoded(sampling.tiles_of(ordered, self.tiling, _BUDGETS[self.effort].tiles))
+        if not any(sample.instances for sample in train + val):
+            raise MaskloopError("No readable labelled image has an object on it; label at least one.")
+        return (train, val) if any(sample.instances for sample in train) else (train + val, [])
+
+    def compete(self, train: list[TileSample], val: list[TileSample], rival: _Candidate | None) -> _Outcome:
+        val_names = {sample.name for sample in val}
+        everything = train + val + self._variants(train + val)
+        train = [sample for sample in everything if sample.name not in val_names]
+        schedule = _BUDGETS[self.effort].schedule
+        if rival and rival.seen.isdisjoint(val_names):
+            start, seen = rival.trial, rival.seen
+        else:  # weights that have met the validation images would flatter both sides
+            start, seen, rival = self.untrained, frozenset(), None
+            schedule = max(schedule, min(1, len(everything) / _TILES_FOR_FULL_SCHEDULE))
+
+        trial = self._fitted(start, train, schedule * (_TRIAL_SHARE if val else 1))
+        seen |= {sample.name for sample in train}
+        if not val:
+            winner = _Candidate(self._model(trial, DEFAULT_THRESHOLD), trial, seen)
+            return _Outcome(winner, "Too few images are labelled to test it on, so the newest model is used.")
+
+        scores = self._scores(trial, val)
+        result = f"It leaves {scores.edits} edits for {scores.true} held-out objects"
+        if rival is None:
+            reason = f"{result}, and no other model can be compared."
+        elif not set(rival.model.detector.labels) <= set(labels_in(everything)):
+            reason = f"{result}, and the model before uses a class that is gone."
+        else:
+            is_current = self._has_current_parts(rival.model)
+            before = self._scores(rival.trial, val, rival.model.threshold if is_current else None)
+            reason = f"{result}, against {before.edits} before."
+            if scores.edits > before.edits:
+                if is_current:
+                    return _Outcome(None, reason, scores)
+                renewed = replace(rival, model=self._model(rival.model.detector, before.threshold))
+                return _Outcome(renewed, f"{reason} The detector before stays, with the newer SAM2.", before)
+        final = self._fitted(trial, everything, schedule * (1 - _TRIAL_SHARE))
+        return _Outcome(_Candidate(self._model(final, scores.threshold), trial, seen), reason, scores)
+
+    def _has_current_parts(self, model: LoopModel) -> bool:
+        """Calibration and tuning make a new encoder and decoder, which call for a new threshold."""
+        config = model.config
+        return (config.encoders, config.decoder) == (
+            self.encoders.records(model.detector.needs),
+            self.decoder.digest,
+        )
+
+    def _model(self, detector: Detector, threshold: float) -> LoopModel:
+        config = ModelConfig(
+            classes=tuple(dict.fromkeys([*self.classes, *detector.labels])),
+            sam2=self.encoders.sam2.name,
+            encoders=self.encoders.records(detector.needs),
+            detector=self.detector,
+            detector_classes=detector.labels,
+            detector_sha256=hashlib.sha256(detector_to_bytes(detector)).hexdigest(),
+            decoder=self.decoder.digest,
+            tiling=self.tiling,
+            threshold=threshold,
+        )
+        return LoopModel(config, self.encoders, detector, self.decoder)
+
+    def _variants(self, samples: Sequence[TileSample]) -> list[TileSample]:
+        if "pixels" in self.untrained.needs:
+            return []  # it varies them itself
+        reviewed = sorted((sample for sample in samples if sample.reviewed), key=lambda sample: sample.name)
+        return self._encoded(sampling.variants_of(reviewed, _BUDGETS[self.effort].variants))
+
+    def _encoded(self, samples: Sequence[TileSample]) -> list[TileSample]:
+        # SAM2's smallest level stands for all three, and finds the images that cannot be read.
+        return sampling.encoded(samples, self.encoders, ("coarse", *self.untrained.needs), self.progress)
+
+    def _fitted(self, start: Detector, samples: Sequence[TileSample], share: float) -> Detector:
+        detector = copy.deepcopy(start)
+        torch.manual_seed(self.seed)
+        detector.fit(
+            samples, partial(self.encoders.features, needs=detector.needs), share, self.seed, self.progress
+        )
+        return detector
+
+    def _scores(
+        self, detector: Detector, val: Sequence[TileSample], threshold: float | None = None
+    ) -> Scores:
+        """Without a threshold, use the one that leaves the fewest edits."""
+        matches = evaluate(self.encoders, detector, self.decoder, val, self.progress)
+        return matches.best(DEFAULT_THRESHOLD, "edits") if threshold is None else matches.at(threshold)

@@ -10,6 +10,8 @@ from pathlib import Path
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Mask
 
+Attributes = tuple[tuple[str, str | float | bool], ...]  # names and values, such as ("stage", "seedling")
+
 
 class Provenance(StrEnum):
     DRAWN = "drawn"  # drawn, prompted or edited by a person
@@ -32,6 +34,12 @@ class Instance:
     provenance: Provenance = Provenance.DRAWN
     score: float | None = None
     box_only: bool = False  # the source gave a box without an outline; `mask` is that box, filled
+    attributes: Attributes = ()
+
+    @property
+    def point_only(self) -> bool:
+        """The source gave only a point, which is kept as a box of one pixel."""
+        return self.box_only and self.mask.area == 1
 
 
 def is_reviewed(instances: Iterable[Instance]) -> bool:
@@ -67,3 +75,7 @@ class Sample:
 class Dataset:
     classes: tuple[str, ...]  # a class's id is its position
     samples: tuple[Sample, ...]
+
+    @property
+    def bands(self) -> Bands:
+        return max((sample.bands for sample in self.samples), default=())

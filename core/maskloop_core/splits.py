@@ -11,6 +11,7 @@ from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geometry.components import connected_groups
 from maskloop_core.images.duplicates import likely_pairs, read_thumbnails
+from maskloop_core.images.video import video_of
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
 
@@ -18,6 +19,7 @@ Ratios = tuple[float, float, float]  # train, val, test
 Unit = list[Sample]  # images that stay together
 
 DEFAULT_RATIOS: Ratios = (8, 1, 1)
+ONE_SCENE = "All images are of one group or scene, so held-out scores will flatter"
 _DUPLICATE_CORRELATIONS = (0.9, 0.97, 0.995)
 
 
@@ -29,10 +31,6 @@ def parse_ratios(text: str) -> Ratios:
     except ValueError:
         pass
     raise MaskloopError(f"{text!r} is not a split; give train:val:test, such as 8:1:1 or 9:1:0.")
-
-
-def has_model_labels(sample: Sample) -> bool:
-    return not sample.reviewed
 
 
 def assign_splits(
@@ -90,9 +88,9 @@ def _find_units(
             thumbnails.append(thumbnail)
     first_of_group: dict[str, int] = {}
     grouped = [
-        (first_of_group.setdefault(sample.group, index), index)
+        (first_of_group.setdefault(group, index), index)
         for index, sample in enumerate(readable)
-        if sample.group is not None
+        if (group := sample.group or video_of(sample.name)) is not None
     ]
     pairs = list(likely_pairs(thumbnails))
 
@@ -103,7 +101,7 @@ def _find_units(
             return units
     if len(units) == 1 < len(readable):
         # Training needs something to validate on, and here no honest choice exists.
-        notes.add("All images are of one group or scene, so held-out scores will flatter", readable[0].name)
+        notes.add(ONE_SCENE, readable[0].name)
         units = connected_groups(readable, grouped)
     return units if len(units) > 1 else connected_groups(readable, [])
 

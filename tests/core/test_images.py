@@ -54,7 +54,6 @@ def test_orientations_that_browsers_ignore_are_ignored(tmp_path, name, options):
     [
         ("grey.png", "L", 90, (90, 90, 90)),
         ("bilevel.tif", "1", 1, (255, 255, 255)),
-        ("deep.png", "I;16", 0x8000, (128, 128, 128)),
         ("clear.png", "RGBA", (10, 20, 30, 0), (255, 255, 255)),
         ("half-clear.png", "LA", (0, 128), (127, 127, 127)),
         ("palette.png", "P", (10, 20, 30), (10, 20, 30)),

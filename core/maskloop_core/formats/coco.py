@@ -1,4 +1,8 @@
-"""COCO instances. Our files add `split`, `group` and `partial` to images, and `provenance` to annotations."""
+"""COCO instances.
+
+Our files add `split`, `group`, `partial` and `labelled_area` to images, `provenance` to annotations and,
+as CVAT's do, `attributes`.
+"""
 
 import json
 import operator
@@ -12,9 +16,12 @@ from typing import Any, TextIO
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
+from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.coco_rle import coco_rle_to_mask, mask_to_coco_rle
+from maskloop_core.formats.drawing import attributes_of
+from maskloop_core.formats.fitting import declared_size_hw, fitted
 from maskloop_core.formats.image_files import place_image
-from maskloop_core.formats.source import Source, declared_size_hw, fitted, load_json
+from maskloop_core.formats.label_files import load_json
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.geometry.polygons import box_to_ring, ring_to_mask
 from maskloop_core.geometry.rescaling import rescaled
@@ -23,14 +30,16 @@ from maskloop_core.names import class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 
-Record = dict[str, Any]
+Entry = dict[str, Any]
+
+_CVAT_DEFAULTS = (("occluded", False), ("rotation", 0))  # which it gives every object
 
 
-def read(source: Source, files: Sequence[Path]) -> Dataset:
+def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     classes: list[str] = []
     for file in files:
-        classes += _read_file(source, file)
-    return source.dataset(classes)
+        classes += _read_file(builder, file)
+    return builder.dataset(classes)
 
 
 def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> Dataset:
@@ -55,7 +64,7 @@ def write_coco_file(dataset: Dataset, path: Path) -> None:
         _write_file(dataset, aside, file_name, silent)
 
 
-def _read_file(source: Source, file: Path) -> list[str]:
+def _read_file(builder: DatasetBuilder, file: Path) -> list[str]:
     coco = load_json(file)
     categories = sorted(coco["categories"], key=lambda category: int(category["id"]))
     names = {int(category["id"]): class_name(category["name"]) for category in categories}
@@ -66,32 +75,34 @@ def _read_file(source: Source, file: Path) -> list[str]:
     if len(image_ids) < len(coco["images"]):
         raise MaskloopError(f"{file} gives two images the same id; number them apart.")
     for image_id in sorted(by_image.keys() - image_ids):
-        source.notes.left_out("annotations of an image that the file does not list", f"image id {image_id}")
+        builder.notes.left_out("annotations of an image that the file does not list", f"image id {image_id}")
 
-    finder = source.finder(file.parent)
-    file_split = split_named_by(file.stem) or source.split_by_folder(file)
+    finder = builder.finder(file.parent)
+    file_split = split_named_by(file.stem) or builder.split_by_folder(file)
     if file.name == "_annotations.coco.json":  # Roboflow's, whose folder names the split
         file_split = split_of_folder(file.absolute().parent.name)
     provenances = {_provenance(annotation) for annotation in coco.get("annotations", ())}
-    for image in source.each(coco["images"]):
-        with source.one_image(image.get("file_name")):
+    for image in builder.each(coco["images"]):
+        with builder.one_image(image.get("file_name")):
             path = finder.find(image["file_name"], near=file)
             size_hw = read_size_hw(path)
             drawn_hw = declared_size_hw(image.get("height"), image.get("width"), size_hw)
-            annotations = by_image[str(image["id"])]
+            annotations, area = by_image[str(image["id"])], image.get("labelled_area")
+            # Where a model found nothing, nobody has said that there is nothing.
+            is_unseen = not annotations and provenances == {Provenance.MODEL}
             sample = Sample(
                 path.name,
                 path,
                 size_hw,
                 tuple(_instance(annotation, names, drawn_hw) for annotation in annotations),
-                # Where a model found nothing, nobody has said that there is nothing.
-                partial=bool(image.get("partial")) or (not annotations and provenances == {Provenance.MODEL}),
+                partial=bool(image.get("partial") or area or is_unseen),
+                labelled_area=_mask(area, drawn_hw) if area else None,
                 split=split_named_by(str(image.get("split"))) or file_split,
                 group=None if image.get("group") is None else str(image["group"]),
             )
-            source.add(fitted(sample, drawn_hw))
+            builder.add(fitted(sample, drawn_hw))
             if any(annotation.get("iscrowd") in (1, "1") for annotation in annotations):
-                source.notes.add("Each iscrowd region was read as one object", path.name)
+                builder.notes.add("Each iscrowd region was read as one object", path.name)
     if "annotations" not in coco:
         raise MaskloopError(f"{file} lists images but no annotations; give a COCO instances file.")
 
@@ -102,13 +113,13 @@ def _read_file(source: Source, file: Path) -> list[str]:
     return [name for key, name in names.items() if str(key) in used or name not in placeholders]
 
 
-def _provenance(annotation: Record) -> Provenance:
+def _provenance(annotation: Entry) -> Provenance:
     if annotation.get("provenance") in list(Provenance):
         return Provenance(annotation["provenance"])
     return Provenance.DRAWN if annotation.get("score") is None else Provenance.MODEL
 
 
-def _instance(annotation: Record, names: dict[int, str], size_hw: tuple[int, int]) -> Instance:
+def _instance(annotation: Entry, names: dict[int, str], size_hw: tuple[int, int]) -> Instance:
     if "segments_info" in annotation:
         raise MaskloopError("these are panoptic labels; give COCO instances")
     label = names.get(int(annotation["category_id"]))
@@ -116,11 +127,15 @@ def _instance(annotation: Record, names: dict[int, str], size_hw: tuple[int, int
         raise MaskloopError(f"category {annotation['category_id']} is not among the categories")
     score = None if annotation.get("score") is None else float(annotation["score"])
     segmentation = annotation.get("segmentation")
-    if segmentation and segmentation != [[]]:
-        return Instance(label, _mask(segmentation, size_hw), _provenance(annotation), score)
-    x, y, width, height = map(float, annotation["bbox"])
-    box = ring_to_mask(box_to_ring(x, y, x + width, y + height), size_hw)
-    return Instance(label, box, _provenance(annotation), score, box_only=True)
+    if box_only := not segmentation or segmentation == [[]]:
+        x, y, width, height = map(float, annotation["bbox"])
+        mask = ring_to_mask(box_to_ring(x, y, x + width, y + height), size_hw)
+    else:
+        mask = _mask(segmentation, size_hw)
+    fields = annotation.get("attributes")
+    stated = attributes_of(fields) if isinstance(fields, dict) else ()
+    attributes = tuple(attribute for attribute in stated if attribute not in _CVAT_DEFAULTS)
+    return Instance(label, mask, _provenance(annotation), score, box_only, attributes)
 
 
 def _mask(segmentation: Any, size_hw: tuple[int, int]) -> Mask:
@@ -144,20 +159,22 @@ def _write_file(dataset: Dataset, path: Path, file_name: Callable[[Sample], str]
         file.write("}\n")
 
 
-def _write_list(file: TextIO, key: str, records: Iterable[Record]) -> None:
+def _write_list(file: TextIO, key: str, records: Iterable[Entry]) -> None:
     file.write(f',\n"{key}": [')
     for index, record in enumerate(records):
         file.write((",\n" if index else "\n") + json.dumps(record))
     file.write("\n]")
 
 
-def _image(image_id: int, sample: Sample, file_name: str) -> Record:
+def _image(image_id: int, sample: Sample, file_name: str) -> Entry:
     record = {"id": image_id, "file_name": file_name, "height": sample.size_hw[0], "width": sample.size_hw[1]}
-    extras = {"split": sample.split, "group": sample.group, "partial": sample.partial}
+    area = sample.labelled_area and mask_to_coco_rle(sample.labelled_area, sample.size_hw)
+    partial = sample.partial or bool(area)
+    extras = {"split": sample.split, "group": sample.group, "partial": partial, "labelled_area": area}
     return record | {key: value for key, value in extras.items() if value}
 
 
-def _annotations(dataset: Dataset, progress: Progress) -> Iterator[Record]:
+def _annotations(dataset: Dataset, progress: Progress) -> Iterator[Entry]:
     category_ids = {name: index for index, name in enumerate(dataset.classes, start=1)}
     annotation_id = 0
     for image_id, sample in enumerate(dataset.samples, start=1):
@@ -167,6 +184,10 @@ def _annotations(dataset: Dataset, progress: Progress) -> Iterator[Record]:
                 continue
             annotation_id += 1
             x0, y0, x1, y1 = map(int, mask.box_xyxy)
+            extras = {
+                "score": None if instance.score is None else round(float(instance.score), 4),
+                "attributes": dict(instance.attributes) or None,
+            }
             yield {
                 "id": annotation_id,
                 "image_id": image_id,
@@ -176,4 +197,4 @@ def _annotations(dataset: Dataset, progress: Progress) -> Iterator[Record]:
                 "iscrowd": 0,
                 "segmentation": [] if instance.box_only else mask_to_coco_rle(mask, sample.size_hw),
                 "provenance": instance.provenance,
-            } | ({} if instance.score is None else {"score": round(float(instance.score), 4)})
+            } | {key: value for key, value in extras.items() if value is not None}

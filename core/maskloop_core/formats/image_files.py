@@ -6,14 +6,16 @@ from pathlib import Path, PurePosixPath
 from PIL import ExifTags, Image
 
 from maskloop_core.geo.bands import Bands
-from maskloop_core.images import is_tiff, open_photo, read_rgb
+from maskloop_core.images import browsers_show, open_photo, read_rgb
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 
 
 def portable_name(name: str) -> str:
-    """Keep JPEG and PNG, under a lower-case suffix. Anything else becomes PNG, which loses nothing."""
+    """Keep JPEG and PNG, under a lower-case suffix. HEIC becomes JPEG, and the rest PNG."""
     path = PurePosixPath(name)
+    if path.suffix.lower() in (".heic", ".heif"):
+        return f"{path.stem}.jpg"
     return path.stem + (path.suffix.lower() if path.suffix.lower() in _JPEG_SUFFIXES else ".png")
 
 
@@ -21,7 +23,7 @@ def place_image(source: Path, target: Path, bands: Bands = ()) -> None:
     """Copy an image that is already upright, plain and of the target's type; encode any other anew."""
     target.parent.mkdir(parents=True, exist_ok=True)
     as_jpeg = target.suffix in _JPEG_SUFFIXES
-    if not is_tiff(source) and _is_plain(source, ("JPEG", "MPO") if as_jpeg else ("PNG",)):
+    if browsers_show(source) and _is_plain(source, ("JPEG", "MPO") if as_jpeg else ("PNG",)):
         shutil.copyfile(source, target)
     elif as_jpeg:
         Image.fromarray(read_rgb(source, bands=bands)).save(target, quality=95, subsampling=0)

@@ -1,6 +1,7 @@
 """Finding the image that a label file means, when its path comes from another machine."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -8,7 +9,9 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.images import IMAGE_SUFFIXES, find_images
+from maskloop_core.formats.label_files import scratch_folder
+from maskloop_core.images import IMAGE_SUFFIXES, find_files, find_images
+from maskloop_core.images.video import VIDEO_SUFFIXES, Video, frame_name, is_video, save_frame
 from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder, without_upload_prefix
 
 
@@ -22,9 +25,12 @@ class ImageFinder:
     def __init__(self, bases: Iterable[Path], trees: Iterable[Path]) -> None:
         self._bases = [base for base in dict.fromkeys(bases) if base.is_dir()]
         self._trees = [tree for tree in dict.fromkeys(trees) if tree.is_dir()]
+        self._video: Video | None = None  # the last one used, since its frames are listed in order
 
     def find(self, reference: str, *, near: Path | None = None) -> Path:
         """Return the image. `near` is the label file, whose folder and name settle a tie."""
+        if (frame := re.fullmatch(r"(.+)#(\d{1,9})", reference)) and is_video(Path(frame[1])):
+            return self._frame(self.find(frame[1], near=near), int(frame[2]))
         path = reference_path(reference)
         for base in [near.parent, *self._bases] if near else self._bases:
             if os.path.isfile(base / path):  # noqa: PTH113  (Path.is_file raises for a name that is too long)
@@ -33,6 +39,26 @@ class ImageFinder:
             if candidates := self._by_name.get(folded(name)):
                 return self._closest(path, candidates, near)
         raise MissingImageError(reference[:200])
+
+    def find_for(self, file: Path, stated: str | None) -> Path:
+        """Return the image of a label file of its own. One beside it under its name beats what it states."""
+        path = reference_path(stated or f"{file.stem}.png")
+        beside = file.with_suffix(path.suffix)
+        if beside != file and beside.is_file():
+            return beside
+        try:
+            return self.find(str(path), near=file)
+        except MissingImageError:
+            namesakes = (self._by_name.get(folded(file.stem + suffix), ()) for suffix in IMAGE_SUFFIXES)
+            if candidates := [image for images in namesakes for image in images]:
+                return self._closest(PurePosixPath(file.stem), candidates, file)
+            raise MissingImageError(f"{path} of {file.name}") from None
+
+    def _frame(self, video: Path, number: int) -> Path:
+        """Give a file to the frame that `predict` calls `walk.mp4#12`."""
+        if self._video is None or self._video.path != video:
+            self._video = Video(video)
+        return save_frame(self._video.frame(number), scratch_folder() / frame_name(video, number))
 
     def _closest(self, path: PurePosixPath, candidates: list[Path], near: Path | None) -> Path:
         split = (split_named_by(near.stem) or split_of_folder(near.parent.name)) if near else None
@@ -54,10 +80,10 @@ class ImageFinder:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         beside = (path for base in self._bases for path in base.resolve().iterdir())
-        below = (path for tree in self._trees for path in find_images(tree.resolve()))
+        below = (path for tree in self._trees for path in find_files(tree.resolve()))
         by_name = defaultdict(list)
         for path in sorted({*beside, *below}):
-            if path.suffix.lower() in IMAGE_SUFFIXES:
+            if path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
                 by_name[folded(path.name)].append(path)
         return by_name
 

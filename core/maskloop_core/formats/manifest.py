@@ -9,7 +9,9 @@ import orjson
 
 from maskloop_core.dataset import Dataset, Provenance, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats.source import load_json
+from maskloop_core.formats.coco_rle import coco_rle_to_mask, mask_to_coco_rle
+from maskloop_core.formats.drawing import attributes_of
+from maskloop_core.formats.label_files import load_json
 from maskloop_core.images import IMAGE_SUFFIXES
 
 NAME = "maskloop.json"
@@ -17,15 +19,7 @@ NAME = "maskloop.json"
 
 def write_manifest(dataset: Dataset, folder: Path) -> None:
     """Call this last: it lists the folder's files."""
-    images = {
-        Path(sample.name).stem: {
-            "split": sample.split,
-            "group": sample.group,
-            "provenance": [instance.provenance for instance in sample.instances],
-            "scores": [None if i.score is None else round(float(i.score), 4) for i in sample.instances],
-        }
-        for sample in dataset.samples
-    }
+    images = {Path(sample.name).stem: _entry(sample) for sample in dataset.samples}
     files = {path.relative_to(folder).as_posix(): _stamp(path) for path in _files(folder)}
     manifest = {"version": 1, "classes": dataset.classes, "images": images, "files": files}
     (folder / NAME).write_bytes(orjson.dumps(manifest))
@@ -41,7 +35,7 @@ def load_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def with_manifest(dataset: Dataset, folder: Path) -> Dataset:
-    """Restore groups, provenance and scores, if maskloop wrote this folder."""
+    """Restore what the format has no place for, if maskloop wrote this folder."""
     images = (load_manifest(folder) or {}).get("images", {})
     samples = (_restored(sample, images.get(Path(sample.name).stem)) for sample in dataset.samples)
     return replace(dataset, samples=tuple(samples))
@@ -78,15 +72,32 @@ def _stamp(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def _entry(sample: Sample) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "split": sample.split,
+        "group": sample.group,
+        "provenance": [instance.provenance for instance in sample.instances],
+        "scores": [None if i.score is None else round(float(i.score), 4) for i in sample.instances],
+    }
+    if any(instance.attributes for instance in sample.instances):
+        entry["attributes"] = [dict(instance.attributes) for instance in sample.instances]
+    if sample.labelled_area:
+        entry["labelled_area"] = mask_to_coco_rle(sample.labelled_area, sample.size_hw)
+    return entry
+
+
 def _restored(sample: Sample, entry: dict[str, Any] | None) -> Sample:
     if entry is None:
         return sample
-    marks = list(zip(entry["provenance"], entry["scores"], strict=True))
+    attributes = entry.get("attributes") or [None] * len(entry["scores"])
+    marks = list(zip(entry["provenance"], entry["scores"], attributes, strict=True))
     if len(marks) != len(sample.instances):
         # Edited since, so objects cannot be told apart. Unreviewed ones must not pass for a person's.
-        marks = [("model" if "model" in entry["provenance"] else "drawn", None)] * len(sample.instances)
+        marks = [("model" if "model" in entry["provenance"] else "drawn", None, None)] * len(sample.instances)
     instances = (
-        replace(instance, provenance=Provenance(provenance), score=score)
-        for instance, (provenance, score) in zip(sample.instances, marks, strict=True)
+        replace(instance, provenance=Provenance(provenance), score=score, attributes=attributes_of(fields))
+        for instance, (provenance, score, fields) in zip(sample.instances, marks, strict=True)
     )
+    if (area := entry.get("labelled_area")) and tuple(area["size"]) == sample.size_hw:
+        sample = replace(sample, partial=True, labelled_area=coco_rle_to_mask(area["counts"], sample.size_hw))
     return replace(sample, instances=tuple(instances), group=entry["group"])

@@ -1,53 +1,78 @@
-"""Recognising a dataset by its content, and reading one or several."""
+"""Finding the labels in a file or folder, and reading one dataset or several."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats import coco, labelme, manifest, studio_json, voc, yolo
-from maskloop_core.formats.source import MALFORMED, MISSING_IMAGE, Source, describe, load_json
+from maskloop_core.formats import (
+    coco,
+    cvat,
+    isat,
+    labelme,
+    manifest,
+    mask_folders,
+    studio_json,
+    supervisely,
+    via,
+    voc,
+    yolo,
+)
+from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
+from maskloop_core.formats.label_files import MALFORMED, describe
+from maskloop_core.formats.recognising import LAYER_SUFFIXES, READABLE, Format, format_of, what_it_seems
 from maskloop_core.geo.bands import Bands
+from maskloop_core.images import find_files
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
 
-JsonReader = Callable[[Source, Sequence[Path]], Dataset]
-
-_KNOWN = "COCO, YOLO, Pascal VOC, LabelMe or Label Studio JSON"
-_WHERE_IMAGES_GO = "Put the images beside the labels. `convert`, `import` and `autolabel` also take --images."
 _ROOT_DEPTH = 3  # how far below the given folder a YOLO or VOC dataset may start
+# Where a folder holds several kinds of label file, the first counts: the others are often made from it.
+_LABEL_SUFFIXES = ((".json",), (".xml",), LAYER_SUFFIXES)
+_WHERE_IMAGES_GO = "Put the images beside the labels, or give their folder as --images."
 
 
 class NoLabelsError(MaskloopError):
     """A folder holds nothing that looks like labels, good or bad."""
 
 
+class ReadingOptions(TypedDict, total=False):
+    """What the user may have to say for a dataset to be read. Each is an option of the same name."""
+
+    images: Path | None  # the images' folder, or a layer's raster, if they are not with the labels
+    class_field: str | None  # the field of a GIS layer or a VIA file that holds the class
+    masks: str | None  # what the values of mask images mean
+    bands: Bands
+
+
 def read_dataset(
     path: Path,
     *,
-    images: Path | None = None,
     with_predictions: bool = False,
-    bands: Bands = (),
     notes: Notes | None = None,
     progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> Dataset:
-    """Read a file or folder in any supported format. `images` is their folder, if it is somewhere else.
+    """Read a file or folder in any supported format.
 
     `with_predictions` also takes the predictions of Label Studio tasks that nobody has submitted.
     What had to be left out goes to `notes`, or else to the log. If that is everything, it is an error.
     """
+    images, bands = options.get("images"), options.get("bands", ())
     for given in filter(None, (path, images)):
         if not given.exists():
             raise MaskloopError(f"{given} does not exist.")
     with collected_or_logged(notes) as notes:
-        source = Source(path, images, with_predictions, notes, progress)
+        builder = DatasetBuilder(
+            path, images, options.get("class_field"), options.get("masks"), with_predictions, notes, progress
+        )
         try:
-            dataset = _read_folder(source, path) if path.is_dir() else _read_file(source, path)
+            dataset = _read_folder(builder, path) if path.is_dir() else _read_file(builder, path)
         except MALFORMED as error:
             raise MaskloopError(f"{path} is malformed: {describe(error)}.") from error
         if not dataset.samples:
@@ -60,9 +85,13 @@ def read_dataset(
 
 
 def read_datasets(
-    paths: Iterable[Path], *, bands: Bands = (), notes: Notes | None = None, progress: Progress = silent
+    paths: Iterable[Path],
+    *,
+    notes: Notes | None = None,
+    progress: Progress = silent,
+    **options: Unpack[ReadingOptions],
 ) -> Dataset:
-    datasets = [read_dataset(path, bands=bands, notes=notes, progress=progress) for path in paths]
+    datasets = [read_dataset(path, notes=notes, progress=progress, **options) for path in paths]
     return merge_datasets(datasets, notes=notes)
 
 
@@ -86,36 +115,54 @@ def merge_datasets(datasets: Sequence[Dataset], *, notes: Notes | None = None) -
     )
 
 
-def _read_file(source: Source, file: Path) -> Dataset:
-    if _opening(file) in (b"[", b"{"):
-        if reader := _json_reader(file):
-            return reader(source, [file])
-    elif file.name == "classes.txt" or "names" in yolo.load_settings(file):
-        return _read_root(source, file)
-    raise MaskloopError(f"{file} is not {_KNOWN}.")
+def _read_file(builder: DatasetBuilder, file: Path) -> Dataset:
+    if file.name == supervisely.META:
+        return _read_folder(replace(builder, path=file.parent), file.parent)
+    if format := format_of(file):
+        return _READERS[format](builder, [file])
+    is_yaml = file.suffix.lower() in (".yaml", ".yml")
+    if file.name in yolo.NAME_LISTS or (is_yaml and "names" in yolo.load_settings(file)):
+        return _read_root(builder, file)
+    raise MaskloopError(f"{file} seems to be {what_it_seems(file)}. {READABLE}")
 
 
-def _read_folder(source: Source, folder: Path) -> Dataset:
+def _read_folder(builder: DatasetBuilder, folder: Path) -> Dataset:
     """Read the labels nearest the top. Those further down are most often conversions of them."""
-    outputs = sorted(file.parent for file in folder.glob(f"[!.]*/**/{manifest.NAME}"))
-    json_files = [
+    everything = find_files(folder)
+    outputs = [file.parent for file in everything if file.name == manifest.NAME and file.parent != folder]
+    files = [
         file
-        for file in sorted(folder.rglob("*.[jJ][sS][oO][nN]"))
-        if file.name != manifest.NAME
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+        for file in everything
+        if any(file.suffix.lower() in suffixes for suffixes in _LABEL_SUFFIXES)
+        and file.name not in (manifest.NAME, supervisely.META)
         and not any(map(file.is_relative_to, outputs))
     ]
     level, above = {folder}, set[Path]()
     for _ in range(_ROOT_DEPTH + 1):
         if roots := [root for candidate in sorted(level) if (root := _root_in(candidate))]:
-            if any(_holds_labels(file) for file in json_files if file.parent in above):
+            if any(_holds_labels(file) for file in files if file.parent in above):
                 break
-            return _read_root(source, _only(roots, folder))
+            return _read_root(builder, _only(roots, folder))
         above |= level
         level = {child for parent in level for child in parent.glob("[!.]*/")} - set(outputs)
-    if outputs and not any(map(_holds_labels, json_files)):
-        return _read_folder(source, _only(outputs, folder))
-    return _read_json_files(source, folder, json_files)
+
+    faults = Notes()
+    for suffixes in _LABEL_SUFFIXES:
+        if by_format := _by_format([file for file in files if file.suffix.lower() in suffixes], faults):
+            builder.notes.subjects.update(faults.subjects)
+            return _read_files(builder, folder, by_format)
+    pairs, strays = mask_folders.find_pairs(builder, outputs)
+    if pairs:
+        for reason, file in strays:
+            builder.notes.left_out(reason, file.name)
+        return mask_folders.read(builder, pairs)
+    if outputs:
+        return _read_folder(builder, _only(outputs, folder))
+    if faults.subjects:
+        raise MaskloopError(
+            " ".join([f"The labels in {folder} cannot be read.", *faults.sentences(), READABLE])
+        )
+    raise NoLabelsError(f"{folder} holds no labels. {READABLE}")
 
 
 def _only(datasets: list[Path], folder: Path) -> Path:
@@ -133,56 +180,56 @@ def _root_in(folder: Path) -> Path | None:
 
 def _holds_labels(file: Path) -> bool:
     with suppress(MaskloopError):
-        return _json_reader(file) is not None
+        return format_of(file) not in (None, Format.GIS)
     return False
 
 
-def _read_root(source: Source, root: Path) -> Dataset:
+def _read_root(builder: DatasetBuilder, root: Path) -> Dataset:
     if root.is_dir():
-        return manifest.with_manifest(voc.read(source, root), root.resolve().parent.parent)
-    return manifest.with_manifest(yolo.read(source, root), root.parent)
+        return manifest.with_manifest(voc.read(builder, root), root.resolve().parent.parent)
+    return manifest.with_manifest(yolo.read(builder, root), root.parent)
 
 
-def _read_json_files(source: Source, folder: Path, json_files: list[Path]) -> Dataset:
-    files_by_reader = defaultdict(list)
-    for file in json_files:
+def _by_format(files: list[Path], faults: Notes) -> dict[Format, list[Path]]:
+    by_format = defaultdict(list)
+    for file in files:
         try:
-            if reader := _json_reader(file):
-                files_by_reader[reader].append(file)
-            else:
-                source.notes.left_out("JSON file of no known format", file.name)
+            if format := format_of(file):
+                by_format[format].append(file)
+            elif file.suffix.lower() == ".json":  # cameras and GIS programs leave XML beside images
+                faults.left_out(f"what seems to be {what_it_seems(file)}", file.name)
         except MaskloopError as error:
-            source.notes.left_out("unusable labels", error)
-    if not files_by_reader:
-        causes = source.notes.sentences()
-        raise (MaskloopError if causes else NoLabelsError)(
-            " ".join([f"{folder} holds no {_KNOWN}.", *causes])
-        )
-    (reader, files), *others = files_by_reader.items()
+            faults.left_out("unusable labels", error)
+    if len(by_format) > 1:
+        by_format.pop(Format.GIS, None)
+    return by_format
+
+
+def _read_files(builder: DatasetBuilder, folder: Path, by_format: dict[Format, list[Path]]) -> Dataset:
+    (format, files), *others = by_format.items()
     if others:
         raise MaskloopError(
             f"{folder} mixes formats, as in {files[0]} and {others[0][1][0]}; give one of them."
         )
-    if reader is coco.read:  # COCO's own folder has captions and keypoints for the same images
+    if format is Format.COCO:  # COCO's own folder has captions and keypoints for the same images
         files = [file for file in files if file.name.startswith("instances_")] or files
-    return reader(source, files)
+    return _READERS[format](builder, files)
 
 
-def _opening(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return re.sub(rb"[\s\0\xef\xbb\xbf\xfe\xff]", b"", stream.read(4096))[:1]
+def _read_layers(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
+    from maskloop_core.formats import gis  # GDAL takes a while to load
+
+    return gis.read(builder, files)
 
 
-def _json_reader(file: Path) -> JsonReader | None:
-    if _opening(file) == b"[":
-        first = next(studio_json.records(file), None)
-        if isinstance(first, dict) and "image_id" in first:
-            raise MaskloopError(
-                f"{file} is a COCO results list, which names no images; give an instances file."
-            )
-        return studio_json.read if studio_json.is_task(first) else None
-    document = load_json(file)
-    keys = document.keys() if isinstance(document, dict) else set()
-    if "shapes" in keys:
-        return labelme.read
-    return coco.read if {"images", "categories"} <= keys else None
+_READERS: dict[Format, Callable[[DatasetBuilder, Sequence[Path]], Dataset]] = {
+    Format.COCO: coco.read,
+    Format.LABEL_STUDIO: studio_json.read,
+    Format.LABELME: labelme.read,
+    Format.VIA: via.read,
+    Format.SUPERVISELY: supervisely.read,
+    Format.ISAT: isat.read,
+    Format.CVAT: cvat.read,
+    Format.VOC_BOXES: voc.read_box_files,
+    Format.GIS: _read_layers,
+}

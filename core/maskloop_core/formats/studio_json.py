@@ -10,28 +10,29 @@ import ijson
 
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats.source import Source
+from maskloop_core.formats.builder import DatasetBuilder
+from maskloop_core.formats.label_files import not_utf8
 from maskloop_core.images import IMAGE_SUFFIXES, read_size_hw
 from maskloop_core.label_studio.config import PARTLY_LABELLED
 from maskloop_core.label_studio.tasks import FILE_NAME, Task, image_name, unlabelled_reason, with_labels
 from maskloop_core.names import reference_path
 
 
-def read(source: Source, files: Sequence[Path]) -> Dataset:
+def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     for file in files:
-        finder = source.finder(file.parent)
+        finder = builder.finder(file.parent)
         for done, task in enumerate(_tasks(file)):
-            source.progress("Reading labels", done, 0)
-            with source.one_image(f"task {task.get('id', done + 1)}"):
+            builder.progress("Reading labels", done, 0)
+            with builder.one_image(f"task {task.get('id', done + 1)}"):
                 for item_index, reference in _images(task["data"]):
                     name = image_name(task, reference)
-                    if reason := unlabelled_reason(task, with_predictions=source.with_predictions):
-                        source.notes.left_out(reason, name)
+                    if reason := unlabelled_reason(task, with_predictions=builder.with_predictions):
+                        builder.notes.left_out(reason, name)
                         continue
                     path = finder.find(reference, near=file)
                     image = Sample(name, path, read_size_hw(path))
-                    source.add(with_labels(image, task, item_index, config=None))
-    return _without_stray_prompts(source.dataset())
+                    builder.add(with_labels(image, task, item_index, config=None))
+    return _without_stray_prompts(builder.dataset())
 
 
 def records(file: Path) -> Iterator[Any]:
@@ -39,12 +40,17 @@ def records(file: Path) -> Iterator[Any]:
         stream.seek(3 if stream.read(3) == codecs.BOM_UTF8 else 0)
         try:
             yield from ijson.items(stream, "item", use_float=True)
-        except (ijson.JSONError, UnicodeError) as error:
+        except UnicodeError:
+            raise not_utf8(file) from None
+        except ijson.JSONError as error:
             raise MaskloopError(f"{file} is not valid UTF-8 JSON ({str(error).splitlines()[0]}).") from error
 
 
 def is_task(record: Any) -> bool:
-    return isinstance(record, dict) and (isinstance(record.get("data"), dict) or any(_images_in(record)))
+    """A JSON-MIN row is flat, and never has the list `annotations`."""
+    if not isinstance(record, dict):
+        return False
+    return isinstance(record.get("data"), dict) or ("annotations" not in record and any(_images_in(record)))
 
 
 def _tasks(file: Path) -> Iterator[Task]:

@@ -1,32 +1,30 @@
 """Pascal VOC: a class mask, an object mask and a file of boxes for each image."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, indent
-
-import cv2
-import numpy as np
-from defusedxml.ElementTree import parse as parse_xml
-from numpy.typing import NDArray
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from maskloop_core.dataset import Dataset, Instance, Sample, Split
 from maskloop_core.errors import MaskloopError
+from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
+from maskloop_core.formats.drawing import Drawing
+from maskloop_core.formats.fitting import fitted
 from maskloop_core.formats.image_files import place_image
+from maskloop_core.formats.label_files import load_xml, read_lines
+from maskloop_core.formats.label_images import MAX_OBJECTS, objects_of
 from maskloop_core.formats.locating import images_by_stem
-from maskloop_core.formats.source import MISSING_IMAGE, Source, declared_size_hw, fitted, read_lines
-from maskloop_core.formats.voc_masks import Legend, read_legend, read_values, write_legend, write_values
+from maskloop_core.formats.voc_masks import MaskLegend, read_legend, read_values, write_legend, write_values
 from maskloop_core.geometry.label_map import instance_map, label_map
-from maskloop_core.geometry.mask import Mask, Window
-from maskloop_core.geometry.polygons import box_to_ring, ring_to_mask
-from maskloop_core.geometry.rle import bounds_to_mask
+from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.polygons import box_to_ring
 from maskloop_core.images import read_size_hw
 from maskloop_core.names import folded
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 
 ROOT = "VOCdevkit/VOC2007"  # the one year for which torchvision accepts a test set
-MAX_OBJECTS = 65_535  # in one image
 _BOX_FILES = "[!.]*.[xX][mM][lL]"
 _CHALLENGE_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -35,41 +33,56 @@ _CHALLENGE_CLASSES = (
 
 
 def is_root(folder: Path) -> bool:
-    return (folder / "SegmentationClass").is_dir() or any((folder / "Annotations").glob(_BOX_FILES))
+    has_boxes = any((folder / "Annotations").glob(_BOX_FILES))
+    is_voc_layout = (folder / "JPEGImages").is_dir() or (folder / "ImageSets").is_dir()
+    return (folder / "SegmentationClass").is_dir() or (has_boxes and is_voc_layout)
 
 
-def read(source: Source, root: Path) -> Dataset:
-    images = images_by_stem(source.images or root / "JPEGImages")
+def read(builder: DatasetBuilder, root: Path) -> Dataset:
+    images = images_by_stem(builder.images or root / "JPEGImages")
     class_masks, object_masks = (images_by_stem(root / f"Segmentation{kind}") for kind in ("Class", "Object"))
     box_files = {folded(path.stem): path for path in sorted((root / "Annotations").glob(_BOX_FILES))}
-    labelled = class_masks or box_files
-    splits = _read_splits(root / "ImageSets" / ("Segmentation" if class_masks else "Main"))
+    labelled = box_files | class_masks
+    splits = _read_splits(root / "ImageSets" / "Main")
+    splits |= _read_splits(root / "ImageSets" / "Segmentation") if class_masks else {}
     for stem in sorted({*images, *splits, *labelled} - (images.keys() & labelled.keys())):
-        source.notes.left_out("not labelled" if stem in images else MISSING_IMAGE, stem)
+        builder.notes.left_out("not labelled" if stem in images else MISSING_IMAGE, stem)
 
     above = root.absolute().parents[: 2 if root.absolute().parent.name == "VOCdevkit" else 0]
-    legend = read_legend([root, *above], source.notes)
-    legend = legend or Legend.standard(_challenge_names(box_files) if class_masks else {})
+    legend = read_legend([root, *above], builder.notes)
+    legend = legend or MaskLegend.standard(_challenge_names(box_files) if class_masks else {})
     values_seen: set[int] = set()
-    for stem in source.each([stem for stem in labelled if stem in images]):
-        with source.one_image(labelled[stem].name):
-            size_hw = read_size_hw(images[stem])
-            if class_masks:
+    for stem in builder.each(sorted(stem for stem in labelled if stem in images)):
+        with builder.one_image(labelled[stem].name):
+            image = images[stem]
+            sample = Sample(image.name, image, read_size_hw(image), split=splits.get(stem))
+            if stem in class_masks:
                 classes = read_values(class_masks[stem], legend)
                 objects = read_values(object_masks[stem]) if stem in object_masks else None
-                found = list(_objects(classes, objects))
-                instances = [Instance(_name(value, legend), mask) for value, mask in found]
+                found = list(objects_of(classes, objects))
                 values_seen.update(value for value, _ in found)
-                drawn_hw = classes.shape[0], classes.shape[1]
-            else:
-                instances, drawn_hw = _boxes(box_files[stem], size_hw)
-            sample = Sample(
-                images[stem].name, images[stem], size_hw, tuple(instances), split=splits.get(stem)
-            )
-            source.add(fitted(sample, drawn_hw))
+                outlines = tuple(Instance(_name(value, legend), mask) for value, mask in found)
+                sample = fitted(replace(sample, instances=outlines), (classes.shape[0], classes.shape[1]))
+            if stem in box_files:
+                boxes = _boxes(load_xml(box_files[stem]), image).sample(None).instances
+                bare = (box for box in boxes if not _is_outlined(box, sample.instances, legend))
+                sample = replace(sample, instances=(*sample.instances, *bare))
+            builder.add(sample)
     for value in sorted(values_seen - legend.names.keys()):
-        source.notes.add("Named by mask value; class_names.txt can give a name a line", _name(value, legend))
-    return source.dataset(_name(value, legend) for value in sorted({*legend.names, *values_seen}))
+        builder.notes.add("Named by mask value; class_names.txt can give a name a line", _name(value, legend))
+    return builder.dataset(_name(value, legend) for value in sorted({*legend.names, *values_seen}))
+
+
+def read_box_files(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
+    """Read XML files outside VOC's folders, as labelImg leaves them beside the images."""
+    finder = builder.finder(builder.folder)
+    for file in builder.each(files):
+        with builder.one_image(file.name):
+            root = load_xml(file)
+            image = finder.find_for(file, root.findtext("filename", "").strip())
+            builder.add_drawing(_boxes(root, image), builder.split_by_folder(file))
+    builder.note_images_without(files)
+    return builder.dataset()
 
 
 def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> Dataset:
@@ -95,7 +108,7 @@ def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> D
     return replace(dataset, samples=tuple(written))
 
 
-def _name(value: int, legend: Legend) -> str:
+def _name(value: int, legend: MaskLegend) -> str:
     return legend.names.get(value, f"class_{value}")
 
 
@@ -113,58 +126,35 @@ def _read_splits(folder: Path) -> dict[str, Split]:
 
 def _challenge_names(box_files: dict[str, Path]) -> dict[int, str]:
     """Without a list of names, trust the challenge's own only if the boxes use no others."""
-    used = {name.text for file in box_files.values() for name in _parse(file).iterfind("object/name")}
+    used = {name.text for file in box_files.values() for name in load_xml(file).iterfind("object/name")}
     return dict(enumerate(_CHALLENGE_CLASSES, start=1)) if used and used <= set(_CHALLENGE_CLASSES) else {}
 
 
-def _objects(classes: NDArray[np.integer], objects: NDArray[np.integer] | None) -> Iterator[tuple[int, Mask]]:
-    """Yield each object's class value and mask. Pixels in no object form one for each connected patch."""
-    if objects is not None:
-        if objects.shape != classes.shape:
-            raise MaskloopError("its class mask and object mask differ in size")
-        for mask in _masks_by_value(np.where(classes > 0, objects, 0)):
-            yield int(np.bincount(classes[mask.box_xyxy.slices][mask.crop()]).argmax()), mask
-        classes = np.where(objects > 0, 0, classes)
-    for value in np.flatnonzero(np.bincount(classes[classes > 0])).tolist():
-        count, patches = cv2.connectedComponents((classes == value).view(np.uint8))
-        if count > MAX_OBJECTS:
-            raise MaskloopError(f"its mask has more than {MAX_OBJECTS:,} separate patches")
-        yield from ((value, mask) for mask in _masks_by_value(patches))
-
-
-def _masks_by_value(values: NDArray[np.integer]) -> Iterator[Mask]:
-    """Yield the mask of each non-zero value in ascending order, with one pass over the frame in all."""
-    changes = np.ones(values.shape, bool)
-    changes[:, 1:] = values[:, 1:] != values[:, :-1]
-    starts = np.flatnonzero(changes)
-    run_values = values.ravel()[starts]
-    order = np.argsort(run_values, kind="stable")
-    runs = np.column_stack([starts, np.append(starts[1:], values.size)])[order]
-    present, firsts = np.unique(run_values[order], return_index=True)
-    for value, bounds in zip(present, np.split(runs, firsts[1:]), strict=True):
-        if value:
-            yield bounds_to_mask(bounds, (values.shape[0], values.shape[1]))
-
-
-def _parse(file: Path) -> Element:
-    try:
-        return parse_xml(file, forbid_dtd=True).getroot()
-    except (ParseError, ValueError) as error:
-        raise MaskloopError(f"{file} is not plain, valid XML ({error}).") from error
-
-
-def _boxes(file: Path, size_hw: tuple[int, int]) -> tuple[list[Instance], tuple[int, int]]:
-    root = _parse(file)
-    height, width = (float(root.findtext(f"size/{side}") or 0) for side in ("height", "width"))
-    drawn_hw = declared_size_hw(height, width, size_hw)
-    instances = []
+def _boxes(root: Element, image: Path) -> Drawing:
+    drawing = Drawing(image, *(root.findtext(f"size/{side}", "").strip() for side in ("height", "width")))
     for entry in root.iterfind("object"):
+        if entry.find("bndbox") is None:
+            raise MaskloopError("an object has no bndbox")
         x0, y0, x1, y1 = (
             float(entry.findtext(f"bndbox/{key}", "")) for key in ("xmin", "ymin", "xmax", "ymax")
         )
-        box = ring_to_mask(box_to_ring(x0 - 1, y0 - 1, x1, y1), drawn_hw)  # VOC counts pixels from 1
-        instances.append(Instance(entry.findtext("name", "").strip() or "unnamed", box, box_only=True))
-    return instances, drawn_hw
+        box = drawing.fill(box_to_ring(x0 - 1, y0 - 1, x1, y1))  # VOC counts pixels from 1
+        drawing.add(Instance(entry.findtext("name", "").strip() or "unnamed", box, box_only=True))
+    return drawing
+
+
+def _is_outlined(box: Instance, outlines: Sequence[Instance], legend: MaskLegend) -> bool:
+    """An outline stands for a box if it lies in it, or spans half of it, as touching objects do."""
+    is_named = box.label in legend.names.values()
+    for outline in outlines:
+        if not is_named or outline.label == box.label:
+            inside = outline.mask.clipped(box.mask.box_xyxy)
+            if (
+                inside.area > 0.9 * outline.mask.area
+                or 2 * math.prod(inside.box_xyxy.size_hw) >= box.mask.area
+            ):
+                return True
+    return False
 
 
 def _write_sample(sample: Sample, classes: tuple[str, ...], root: Path, notes: Notes) -> Sample:

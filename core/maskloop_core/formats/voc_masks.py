@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.formats.source import read_lines
-from maskloop_core.images import MAX_IMAGE_PIXELS
+from maskloop_core.formats.label_files import read_lines
+from maskloop_core.images import open_photo
 from maskloop_core.notes import Notes
 
 VOID = 255
-_BACKGROUND_NAMES = ("background", "_background_", "__background__")
-_NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
+BACKGROUND_NAMES = ("background", "_background_", "__background__")
+_NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt", "classification.txt")
 _LABELMAP_ROW = re.compile(r"(?P<name>.+):(?P<colour> *\d+ *, *\d+ *, *\d+ *)?:[^:]*:[^:]*")
 
 Colour = tuple[int, ...]
@@ -32,16 +32,16 @@ _PALETTE_INDEX = {colour: index for index, colour in enumerate(PALETTE)}
 
 
 @dataclass(frozen=True)
-class Legend:
+class MaskLegend:
     names: dict[int, str]  # by mask value, without the background
     values: dict[Colour, int]  # for masks saved as RGB
 
     @classmethod
-    def standard(cls, names: dict[int, str]) -> "Legend":
+    def standard(cls, names: dict[int, str]) -> "MaskLegend":
         return cls(names, _PALETTE_INDEX)
 
 
-def read_legend(folders: Sequence[Path], notes: Notes) -> Legend | None:
+def read_legend(folders: Sequence[Path], notes: Notes) -> MaskLegend | None:
     """Read CVAT's labelmap.txt (name:r,g,b:parts:actions) or a plain list of names."""
     file = next(
         (path for folder in folders for name in _NAME_FILES if (path := folder / name).is_file()), None
@@ -52,12 +52,14 @@ def read_legend(folders: Sequence[Path], notes: Notes) -> Legend | None:
     rows = (
         list(_labelmap_rows(lines, file)) if file.name == "labelmap.txt" else [(name, ()) for name in lines]
     )
-    background = next((row for row in rows if row[0].lower() in _BACKGROUND_NAMES), ("background", ()))
+    background = next((row for row in rows if row[0].lower() in BACKGROUND_NAMES), ("background", ()))
     if rows and background not in rows:
         notes.add(f"{file.name} has no line `background`, so mask value 1 is its first name", rows[0][0])
     rows = [background, *(row for row in rows if row is not background)]
     names = {value: name for value, (name, _) in enumerate(rows) if value}
-    return Legend(names, _PALETTE_INDEX | {colour: value for value, (_, colour) in enumerate(rows) if colour})
+    return MaskLegend(
+        names, _PALETTE_INDEX | {colour: value for value, (_, colour) in enumerate(rows) if colour}
+    )
 
 
 def _labelmap_rows(lines: list[str], file: Path) -> Iterator[tuple[str, Colour]]:
@@ -76,11 +78,9 @@ def write_legend(classes: tuple[str, ...], folder: Path) -> None:
     (folder / "labelmap.txt").write_text("# label:color_rgb:parts:actions\n" + "".join(rows), "utf-8")
 
 
-def read_values(path: Path, legend: Legend | None = None) -> NDArray[np.integer]:
+def read_values(path: Path, legend: MaskLegend | None = None) -> NDArray[np.integer]:
     """Return a mask's values, with the void border as background. Only a class mask has a legend."""
-    with Image.open(path) as image:
-        if image.width * image.height > MAX_IMAGE_PIXELS:
-            raise MaskloopError(f"its mask has more than {MAX_IMAGE_PIXELS:,} pixels")
+    with open_photo(path) as image:
         if image.mode.startswith("I"):
             return np.asarray(image)
         indexed = image.mode == "P"
@@ -105,7 +105,7 @@ def write_values(values: NDArray[np.unsignedinteger], path: Path) -> None:
     image.save(path, compress_level=3)
 
 
-def _values_of_colours(rgb: NDArray[np.uint8], legend: Legend | None) -> NDArray[np.uint8]:
+def _values_of_colours(rgb: NDArray[np.uint8], legend: MaskLegend | None) -> NDArray[np.uint8]:
     image = Image.fromarray(rgb)
     counted = image.getcolors(256)
     if counted is None:

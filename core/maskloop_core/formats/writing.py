@@ -10,6 +10,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.files import staged
 from maskloop_core.formats import coco, voc, yolo
 from maskloop_core.formats.image_files import portable_name
+from maskloop_core.formats.labelled_parts import with_areas_cut_out
 from maskloop_core.formats.manifest import check_replaceable, write_manifest
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
@@ -18,7 +19,7 @@ from maskloop_core.reports.account import write_account
 from maskloop_core.splits import assign_splits
 
 FORMATS = {"yolo": yolo.write, "coco": coco.write, "voc": voc.write}
-BARE_BOXES = "boxes without masks (--boxes-to-masks outlines them with SAM2)"
+BARE_BOXES = "boxes or points without masks (--boxes-to-masks outlines them with SAM2)"
 
 
 def write_dataset(
@@ -46,6 +47,13 @@ def write_dataset(
             raise MaskloopError(" ".join(["There is nothing to write.", *notes.sentences()]))
         if all(sample.split is not Split.TRAIN for sample in dataset.samples):
             notes.add("The source holds every image out of training; --resplit divides them anew", out.name)
+        if format != "coco":
+            for name in sorted(
+                {name for s in dataset.samples for i in s.instances for name, _ in i.attributes}
+            ):
+                notes.add(
+                    f"Attributes that {format.upper()} has no place for are only in maskloop.json", name
+                )
         names = UniqueNames()
         samples = (
             replace(sample, name=portable_name(names.claim(sample.name))) for sample in dataset.samples
@@ -76,7 +84,8 @@ def check_destination(format: str, out: Path) -> None:
 
 
 def writable_part(dataset: Dataset, format: str, notes: Notes) -> Dataset:
-    """Drop the images that would teach a model something false in this format."""
+    """Cut out labelled areas, and drop the images that would teach a model something false in this format."""
+    dataset = with_areas_cut_out(dataset, notes)
 
     def fault(sample: Sample) -> str | None:
         if sample.partial:

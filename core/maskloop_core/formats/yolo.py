@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import yaml
 
-from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
+from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
+from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
 from maskloop_core.formats.image_files import place_image
-from maskloop_core.formats.source import MISSING_IMAGE, Source, describe, read_lines
+from maskloop_core.formats.label_files import describe, read_lines
+from maskloop_core.formats.manifest import NAME as MANIFEST
+from maskloop_core.formats.yolo_rows import Rows, read_instances, survey_rows
 from maskloop_core.geometry.mask import Mask
-from maskloop_core.geometry.polygons import Ring, box_to_ring, mask_to_ring, ring_to_mask
+from maskloop_core.geometry.polygons import Ring, mask_to_ring
 from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
 from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 
 MAX_SETTINGS_BYTES = 1_000_000
+NAME_LISTS = ("classes.txt", "obj.names")  # what labelling tools write instead of a data.yaml
 # Ultralytics truncates coordinates and fills the outline too. A ring this far inside the pixel edges gives
 # the true mask that way as well as by pixel centres.
 _INSET_PX = 0.1
@@ -30,70 +34,87 @@ _EXACT_UP_TO_THICKNESS_PX = 200
 def load_settings(path: Path) -> dict[str, Any]:
     """Read data.yaml with every value as text, so that a class named `no` or `01` stays that."""
     if path.stat().st_size > MAX_SETTINGS_BYTES:
-        raise MaskloopError(f"{path} is neither JSON nor, at over {MAX_SETTINGS_BYTES:,} bytes, a data.yaml.")
+        raise MaskloopError(f"{path} has over {MAX_SETTINGS_BYTES:,} bytes, too many for a data.yaml.")
     try:
         settings = yaml.load(path.read_bytes(), yaml.BaseLoader)
     except (RecursionError, yaml.YAMLError) as error:
-        raise MaskloopError(f"{path} is neither JSON nor valid YAML ({describe(error)}).") from error
+        raise MaskloopError(f"{path} is not valid YAML in UTF-8 ({describe(error)}).") from error
     return settings if isinstance(settings, dict) else {}
 
 
 def find_description(folder: Path) -> Path | None:
-    """Return the folder's data.yaml under any name, or a classes.txt that has label files with it."""
+    """Return the folder's data.yaml under any name, or a list of names that has label files with it."""
     for file in sorted(folder.glob("[!.]*.y*ml"), key=lambda file: (file.stem != "data", file)):
-        settings = load_settings(file)
+        try:
+            settings = load_settings(file)
+        except MaskloopError:
+            if file.stem in ("data", "dataset"):
+                raise
+            continue  # some other program's
         if "names" in settings and any(map(split_named_by, settings)):
             return file
+    if (listing := folder / "obj.names").is_file():
+        return listing
     if not (listing := folder / "classes.txt").is_file():
         return None
     beside = (path.with_suffix(".txt") for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
     return listing if any(folder.glob("labels/**/*.txt")) or any(map(Path.is_file, beside)) else None
 
 
-def read(source: Source, description: Path) -> Dataset:
-    """Read the dataset of a data.yaml, or of the classes.txt that labelling tools write instead."""
+def read(builder: DatasetBuilder, description: Path) -> Dataset:
+    """Read the dataset of a data.yaml, or of a plain list of names."""
     root = description.absolute().parent
-    is_for_training = description.name != "classes.txt"
+    is_for_training = description.name not in NAME_LISTS
     if not is_for_training:
         classes = dict(enumerate(filter(None, read_lines(description))))
         splits = {path: _split_of(path.relative_to(root)) for path in find_images(root)}
     else:
         settings = load_settings(description)
-        classes, splits = _classes(settings, description), _listed_images(source, settings, root)
+        classes, splits = _classes(settings, description), _listed_images(builder, settings, root)
 
     label_files = {image: _label_file(image) for image in splits}
+    if builder.images and not is_for_training:  # CVAT leaves the images out unless it is asked for them
+        apart = _images_apart(root, builder.images)
+        label_files, splits = (
+            apart,
+            {image: _split_of(file.relative_to(root)) for image, file in apart.items()},
+        )
+    if not splits and not is_for_training:
+        builder.notes.left_out(MISSING_IMAGE, f"every one of {root}")
     on_disk = {
         folded(str(file)): file
         for folder in sorted({file.parent for file in label_files.values()})
         for file in sorted(folder.glob("*.[tT][xX][tT]"))
-        if file.name != "classes.txt" and not file.name.startswith(".")
+        if file.name not in NAME_LISTS and not file.name.startswith(".")
     }
     expected = {folded(str(file)) for file in label_files.values()}
     if expected and expected.isdisjoint(on_disk):
         raise MaskloopError(
             f"{root} has no label file for any image; YOLO keeps them in labels/, beside images/."
         )
+    # We write outlines only, even of objects that are rectangles.
+    rows = Rows.POLYGONS if (root / MANIFEST).is_file() else survey_rows(on_disk.values(), description)
     labelled_folders = {file.parent for file in on_disk.values()}
     for key in sorted(on_disk.keys() - expected):
-        source.notes.left_out("label file without a listed image", on_disk[key].name)
-    for image in source.each(list(splits)):
+        builder.notes.left_out("label file without a listed image", on_disk[key].name)
+    for image in builder.each(list(splits)):
         file = on_disk.get(folded(str(label_files[image])))
         folder = label_files[image].parent
         # To a trainer, an image without a label file is background. To a labelling tool, it is still to do.
         among_labelled = folder in labelled_folders or (folder != image.parent and folder.is_dir())
         if not file and not (is_for_training and among_labelled):
-            source.notes.left_out("not labelled", image.name)
+            builder.notes.left_out("not labelled", image.name)
             continue
-        with source.one_image(label_files[image].name):
+        with builder.one_image(label_files[image].name):
             size_hw = read_size_hw(image)
-            instances = tuple(_instances(file, classes, size_hw)) if file else ()
-            source.add(Sample(image.name, image, size_hw, instances, split=splits[image]))
+            instances = tuple(read_instances(file, classes, size_hw, rows)) if file else ()
+            builder.add(Sample(image.name, image, size_hw, instances, split=splits[image]))
             if not file:
-                source.notes.add("Read as background, having no label file", image.name)
+                builder.notes.add("Read as background, having no label file", image.name)
     for name, uses in Counter(classes.values()).items():
         if uses > 1:
-            source.notes.add("Several ids have one name, and are now one class", name)
-    return source.dataset(classes.values())
+            builder.notes.add("Several ids have one name, and are now one class", name)
+    return builder.dataset(classes.values())
 
 
 def write(dataset: Dataset, folder: Path, notes: Notes, progress: Progress) -> Dataset:
@@ -145,7 +166,7 @@ def _classes(settings: dict[str, Any], file: Path) -> dict[int, str]:
     return dict(sorted((int(key), name) for key, name in by_id.items()))
 
 
-def _listed_images(source: Source, settings: dict[str, Any], root: Path) -> dict[Path, Split | None]:
+def _listed_images(builder: DatasetBuilder, settings: dict[str, Any], root: Path) -> dict[Path, Split | None]:
     splits: dict[Path, Split | None] = {}
     for key, entries in settings.items():
         if not (split := split_named_by(key)):
@@ -157,20 +178,20 @@ def _listed_images(source: Source, settings: dict[str, Any], root: Path) -> dict
                 entry, root, True
             )
             if found is None:
-                source.notes.left_out("split whose images are not found", f"{key}: {entry}")
+                builder.notes.left_out("split whose images are not found", f"{key}: {entry}")
                 continue
-            for image in find_images(found) if found.is_dir() else _images_in_list(source, found, root):
+            for image in find_images(found) if found.is_dir() else _images_in_list(builder, found, root):
                 if splits.setdefault(image, split) is not split:
-                    source.notes.add("Listed in two splits, and kept in the first", image.name)
+                    builder.notes.add("Listed in two splits, and kept in the first", image.name)
     return splits
 
 
-def _images_in_list(source: Source, listing: Path, root: Path) -> Iterator[Path]:
+def _images_in_list(builder: DatasetBuilder, listing: Path, root: Path) -> Iterator[Path]:
     for line in filter(None, read_lines(listing)):
         if image := _locate(line, listing.parent) or _locate(line, root, True):
             yield image
         else:
-            source.notes.left_out(MISSING_IMAGE, line)
+            builder.notes.left_out(MISSING_IMAGE, line)
 
 
 def _locate(entry: str, root: Path, as_written: bool = False) -> Path | None:
@@ -184,7 +205,21 @@ def _locate(entry: str, root: Path, as_written: bool = False) -> Path | None:
 
 
 def _split_of(relative: Path) -> Split | None:
-    return next(filter(None, map(split_of_folder, relative.parts[:-1])), None)
+    folders = (part.removeprefix("obj_").removesuffix("_data") for part in relative.parts[:-1])  # CVAT's
+    return next(filter(None, map(split_of_folder, folders)), None)
+
+
+def _images_apart(root: Path, images: Path) -> dict[Path, Path]:
+    """Pair images with label files by name alone, unless that is shared."""
+    files = sorted(root.rglob("[!.]*.[tT][xX][tT]"))
+    found = find_images(images)
+    uses = Counter(folded(path.stem) for path in [*files, *found])
+    by_stem = {folded(file.stem): file for file in files}
+    return {
+        image: by_stem[stem] if stem in by_stem and uses[stem] == 2 else _label_file(root / image.name)
+        for image in found
+        if (stem := folded(image.stem))
+    }
 
 
 def _label_file(image: Path) -> Path:
@@ -193,27 +228,3 @@ def _label_file(image: Path) -> Path:
         if folder.name.lower() == "images" and (labels := folder.with_name("labels")).is_dir():
             return (labels / image.relative_to(folder)).with_suffix(".txt")
     return image.with_suffix(".txt")
-
-
-def _instances(file: Path, classes: dict[int, str], size_hw: tuple[int, int]) -> Iterator[Instance]:
-    for number, line in enumerate(read_lines(file), start=1):
-        try:
-            if line:
-                yield _instance(np.array(line.split(), float), classes, size_hw)
-        except ValueError as error:
-            raise MaskloopError(f"line {number}: {error}") from error
-
-
-def _instance(row: np.ndarray, classes: dict[int, str], size_hw: tuple[int, int]) -> Instance:
-    label, numbers = classes.get(row[0]), row[1:]
-    if label is None:
-        raise ValueError(f"class {row[0]:g} has no name")
-    if len(numbers) < 4 or not (np.abs(numbers - 0.5) <= 1).all():
-        raise ValueError("expected a box or a polygon in fractions of the image's size")
-    # Predictions end in a confidence.
-    score = float(numbers[-1]) if len(numbers) % 2 else None
-    points = numbers[: len(numbers) // 2 * 2].reshape(-1, 2) * size_hw[::-1]
-    box_only = len(points) == 2
-    ring = box_to_ring(*points[0] - points[1] / 2, *points[0] + points[1] / 2) if box_only else points
-    provenance = Provenance.DRAWN if score is None else Provenance.MODEL
-    return Instance(label, ring_to_mask(ring, size_hw), provenance, score, box_only)

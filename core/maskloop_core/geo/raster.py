@@ -1,4 +1,4 @@
-"""Reading a TIFF of any size, depth and number of bands by window, as 8-bit RGB."""
+"""Reading a TIFF of any size, depth and number of bands, or a 16-bit PNG, by window, as 8-bit RGB."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Source
 from maskloop_core.geometry.mask import Window
+from maskloop_core.images import is_tiff
 
 MAX_RASTER_PIXELS = 50_000_000_000
 _SURVEY_PX = 2048  # the longer side of the sample that sets the stretch and finds the no-data
@@ -174,12 +175,12 @@ class Raster:
             with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
                 with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
                     # Left to guess, GDAL would also accept formats that point to other files and to URLs.
-                    file = rasterio.open(self.path, driver="GTiff")
+                    file = rasterio.open(self.path, driver="GTiff" if is_tiff(self.path) else "PNG")
                 with file:
                     yield file
         except RasterioError as error:
             raise UnreadableImageError(
-                f"{self.path.name} cannot be read as a TIFF ({error.__cause__ or error})."
+                f"{self.path.name} cannot be read as a raster ({error.__cause__ or error})."
             ) from error
 
 

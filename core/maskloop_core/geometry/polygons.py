@@ -5,6 +5,7 @@ centre (x + 0.5, y + 0.5) is. Pieces and holes hang together by bridges that are
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -58,6 +59,23 @@ def ring_to_mask(ring: ArrayLike, size_hw: tuple[int, int]) -> Mask:
     rows = first_row[edge] + nth
     xs = x0[edge] + (rows + 0.5 - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
     return bounds_to_mask(np.sort(rows * width + _first_pixel_from(xs, width)), size_hw)
+
+
+def rings_to_mask(rings: Iterable[ArrayLike], size_hw: tuple[int, int]) -> Mask:
+    """Fill outlines together with their holes, by bridging each to the first."""
+    loops = [loop for ring in rings if len(loop := np.asarray(ring, np.float64).reshape(-1, 2)) > 2]
+    walk = [part for loop in loops for part in (loop, loop[:1], loops[0][:1])]
+    return ring_to_mask(np.concatenate(walk), size_hw) if walk else EMPTY_MASK
+
+
+def is_rectangle(ring: Ring, tolerance: float) -> bool:
+    """Its diagonals have one middle and one length, to within `tolerance` of that length."""
+    corners = ring[:-1] if len(ring) == 5 and (ring[0] == ring[-1]).all() else ring
+    if len(corners) != 4:
+        return False
+    a, b, c, d = corners
+    first, second, offset = np.linalg.norm([c - a, d - b, a + c - b - d], axis=1)
+    return bool(max(abs(first - second), offset) <= tolerance * first)
 
 
 def box_to_ring(x0: float, y0: float, x1: float, y1: float) -> Ring:

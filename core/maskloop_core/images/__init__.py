@@ -1,12 +1,12 @@
 """Reading images as the labeller's browser shows them, and telling which of them are alike."""
 
+from maskloop_core.images.finding import IMAGE_SUFFIXES, find_files, find_images
 from maskloop_core.images.reading import (
-    IMAGE_SUFFIXES,
     MAX_IMAGE_PIXELS,
     Pixels,
     as_raster,
+    browsers_show,
     content_digest,
-    find_images,
     is_tiff,
     open_photo,
     read_rgb,
@@ -18,7 +18,9 @@ __all__ = [
     "MAX_IMAGE_PIXELS",
     "Pixels",
     "as_raster",
+    "browsers_show",
     "content_digest",
+    "find_files",
     "find_images",
     "is_tiff",
     "open_photo",

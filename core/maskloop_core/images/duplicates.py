@@ -18,7 +18,7 @@ from maskloop_core.images.reading import file_version, read_rgb
 Thumbnail = NDArray[np.uint8]
 
 _SIDE_PX = 64
-_MAX_SHIFT_PX = 6  # of the thumbnail, so about a tenth of the frame
+_DUPLICATE_REACH = 0.1  # of the frame: how far two duplicates may be shifted
 _COARSE_SIDE_PX = 12
 _CANDIDATES = 4  # for each image
 _ROWS_AT_ONCE = 256
@@ -29,7 +29,10 @@ _READERS = 2  # each may hold a whole decoded frame
 # Each round of the loop splits the same images again.
 @cached(LRUCache(_REMEMBERED), key=lambda path, bands=(): (file_version(path), bands), lock=threading.Lock())
 def read_thumbnail(path: Path, bands: Bands = ()) -> Thumbnail:
-    grey = cv2.cvtColor(read_rgb(path, bands=bands, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY)
+    return thumbnail_of(cv2.cvtColor(read_rgb(path, bands=bands, at_least_px=_SIDE_PX), cv2.COLOR_RGB2GRAY))
+
+
+def thumbnail_of(grey: NDArray) -> Thumbnail:
     return _shrunk(grey, _SIDE_PX)
 
 
@@ -56,15 +59,18 @@ def likely_pairs(thumbnails: Sequence[Thumbnail]) -> Iterator[tuple[int, int, fl
             count = min(index, _CANDIDATES)
             nearest = np.argpartition(nearness[:index], -count)[-count:].tolist() if count else []
             others = sorted({*nearest, index - 1} - {-1})
-            alike = _best_correlations(thumbnails[index], [thumbnails[other] for other in others])
+            alike = best_correlations(thumbnails[index], [thumbnails[other] for other in others])
             yield from ((other, index, value) for other, value in zip(others, alike, strict=True))
 
 
-def _best_correlations(thumbnail: Thumbnail, others: list[Thumbnail]) -> Iterator[float]:
+def best_correlations(
+    thumbnail: Thumbnail, others: list[Thumbnail], reach: float = _DUPLICATE_REACH
+) -> Iterator[float]:
     """Slide the thumbnail's centre over each of the others. At this size cv2.matchTemplate is 5x slower."""
-    side, shifts = _SIDE_PX - 2 * _MAX_SHIFT_PX, slice(2 * _MAX_SHIFT_PX + 1)
+    reach_px = round(reach * _SIDE_PX)
+    side, shifts = _SIDE_PX - 2 * reach_px, slice(2 * reach_px + 1)
     centre = np.zeros((_SIDE_PX, _SIDE_PX), np.float32)
-    centre[:side, :side] = _detail(thumbnail, 4)[_MAX_SHIFT_PX:-_MAX_SHIFT_PX, _MAX_SHIFT_PX:-_MAX_SHIFT_PX]
+    centre[:side, :side] = _detail(thumbnail, 4)[reach_px:-reach_px, reach_px:-reach_px]
     spectrum, energy = cv2.dft(centre), float(np.square(centre).sum())
     for other in others:
         detail = _detail(other, 4)

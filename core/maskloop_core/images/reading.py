@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.errors import UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from maskloop_core.geo.raster import Raster
 
 MAX_IMAGE_PIXELS = 120_000_000
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _DECODED_BYTES = 400_000_000  # six 20-megapixel frames, or one of the largest
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,19 +43,6 @@ _QUARTER_TURNS = range(5, 9)  # the EXIF orientations that swap width and height
 
 Pixels = NDArray[np.uint8]  # (H, W, 3), RGB
 FileVersion = tuple[Path, int, int, int]
-
-
-def find_images(folder: Path) -> list[Path]:
-    """List the images in and below `folder`, in a stable order, without hidden files."""
-    if not folder.is_dir():
-        raise MaskloopError(f"{folder} is not a folder; give the folder that holds the images.")
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    )
 
 
 def read_size_hw(path: Path) -> tuple[int, int]:
@@ -85,7 +72,7 @@ def read_rgb(
 def content_digest(path: Path, bands: Bands = ()) -> str:
     """Return a key that changes whenever the pixels that `read_rgb` gives would."""
     digest = _hash_file(file_version(path))
-    if bands and is_tiff(path):
+    if bands and (is_tiff(path) or is_deep_png(path)):
         digest = hashlib.sha256(f"{digest} {bands}".encode()).hexdigest()
     return digest[:32]
 
@@ -98,13 +85,28 @@ def file_version(path: Path) -> FileVersion:
 
 
 def is_tiff(path: Path) -> bool:
-    with _explained(path), path.open("rb") as file:
-        return file.read(4) in _TIFF_SIGNATURES
+    return _header(path).startswith(_TIFF_SIGNATURES)
+
+
+def is_heif(path: Path) -> bool:
+    header = _header(path)
+    return header[4:8] == b"ftyp" and header[8:12] in _HEIF_BRANDS
+
+
+def is_deep_png(path: Path) -> bool:
+    """It has 16 bits a channel, of which most cameras fill 10 or 12, so it needs a raster's stretch."""
+    header = _header(path)
+    return header.startswith(b"\x89PNG") and header[24:25] == b"\x10"
+
+
+def browsers_show(path: Path) -> bool:
+    """Tell whether every browser shows the file as `read_rgb` gives it."""
+    return not (is_tiff(path) or is_heif(path) or is_deep_png(path))
 
 
 def as_raster(path: Path, bands: Bands = ()) -> Raster | None:
-    """Return a reader by window if the file is a TIFF and more than an ordinary photograph."""
-    if not is_tiff(path):
+    """Return a reader by window if the file is more than an ordinary photograph."""
+    if not (is_tiff(path) or is_deep_png(path)):
         return None
     from maskloop_core.geo.raster import open_raster  # GDAL takes a while to load
 
@@ -117,11 +119,24 @@ def open_photo(path: Path) -> Iterator[Image.Image]:
     """Read the header, and refuse an image that would take too much memory to decode."""
     with _explained(path):
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(path, formats=_FORMATS)
+            image = Image.open(path, formats=_heif_formats() if is_heif(path) else _FORMATS)
         with image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
+
+
+def _header(path: Path) -> bytes:
+    with _explained(path), path.open("rb") as file:
+        return file.read(32)
+
+
+@cache
+def _heif_formats() -> tuple[str, ...]:
+    import pillow_heif  # most runs need none of its libraries
+
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)
 
 
 def _read_raster(raster: Raster, window: Window | None, at_least_px: int | None) -> Pixels:
@@ -153,9 +168,9 @@ def _decode(path: Path, at_least_px: int | None = None) -> Pixels:
 def _orientation(image: Image.Image) -> int:
     """Return the EXIF orientation that a browser obeys: none in WebP or XMP, nor after a PNG's pixels.
 
-    Pillow turns a TIFF by itself.
+    Pillow turns a TIFF or a HEIC by itself.
     """
-    if image.format in ("WEBP", "TIFF") or "exif" not in image.info:
+    if image.format in ("WEBP", "TIFF", "HEIF") or "exif" not in image.info:
         return 1
     exif = Image.Exif()
     with suppress(SyntaxError, struct.error):  # damaged metadata does not stop a browser either
@@ -164,8 +179,6 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -186,5 +199,5 @@ def _explained(path: Path) -> Iterator[None]:
         raise UnreadableImageError(
             f"{path.name} has more than {MAX_IMAGE_PIXELS:,} pixels; scale it down, or save it as a TIFF."
         ) from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         raise UnreadableImageError(f"{path.name} cannot be read as an image ({error}).") from error

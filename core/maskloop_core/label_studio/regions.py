@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from maskloop_core.dataset import Attributes
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.polygons import Ring, box_to_ring, ellipse_to_ring, ring_to_mask
@@ -36,6 +37,7 @@ _KIND_BY_KEY = {
     "height": Kind.BOX,
     "x": Kind.POINT,
 }
+_ANSWER_KEYS = ("choices", "text", "number", "rating", "taxonomy", "datetime")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +46,7 @@ class Region:
     result: Result  # the first entry that has geometry
     label: str | None
     controls: frozenset[str]
+    attributes: Attributes  # the answers to per-region controls, by the control's name
 
     @property
     def item_index(self) -> int | None:
@@ -114,8 +117,18 @@ def _merged(entries: list[Result]) -> Region | None:
     for entry in entries:
         for key, kind in _KIND_BY_KEY.items():
             if key in entry["value"]:
-                return Region(kind, entry, next(labels, None), controls)
+                return Region(kind, entry, next(labels, None), controls, tuple(_answers(entries)))
     return None
+
+
+def _answers(entries: list[Result]) -> Iterator[tuple[str, str | float]]:
+    for entry in entries:
+        for key in _ANSWER_KEYS:
+            answer = entry["value"].get(key)
+            if isinstance(answer, list):  # of choices, of lines of text, or of paths through a taxonomy
+                answer = "; ".join("/".join(each) if isinstance(each, list) else str(each) for each in answer)
+            if isinstance(answer, str | int | float) and answer != "":
+                yield str(entry.get("from_name") or key), answer
 
 
 def _to_pixels(percent_xy: Any, size_hw: tuple[int, int]) -> Ring:

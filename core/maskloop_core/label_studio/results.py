@@ -180,6 +180,7 @@ def _as_instance(region: Region, label: str, mask: Mask) -> Instance:
         Provenance.APPROVED if untouched else Provenance.DRAWN,
         None if score is None else float(score),
         box_only=region.kind is Kind.BOX,
+        attributes=region.attributes,
     )
 
 

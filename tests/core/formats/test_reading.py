@@ -122,7 +122,7 @@ class TestCoco:
             ([{"image_id": 1}], "results list"),
             ({"images": 3, "categories": [{}]}, "'id' is missing"),
             ('{"images": [', "not valid JSON"),
-            ("just text", "is not COCO"),
+            ("just text", "seems to be .*reads YOLO, COCO"),
         ],
     )
     def test_a_refusal_names_the_cause(self, tmp_path, document, cause):

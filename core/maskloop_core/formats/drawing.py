@@ -50,7 +50,7 @@ class Drawing:
         self._objects[key] = _joined(self._objects[key], instance) if key in self._objects else instance
 
     def mark(self, label: object, kind: str) -> None:
-        self.marks.append((class_name(label), kind))
+        self.marks.append((str(label).strip(), kind))
 
     def erase(self, hole: Mask) -> None:
         """Cut a hole in what has been drawn so far."""

@@ -18,9 +18,9 @@ from maskloop_core.images import open_photo
 from maskloop_core.names import class_name
 
 IGNORE = "ignore"
+ONLY_CLASS = "object"
 WHITE = 255
 _COLOUR = 1 << 40  # marks a value as RGB. A grey is its level, however it was saved
-_ONLY_CLASS = "object"
 _MOST_UNNAMED_CLASSES = 32
 _FEWEST_OBVIOUS_OBJECTS = 8
 _LISTED = 6
@@ -51,7 +51,7 @@ def parse_meaning(text: str) -> Meaning:
     for part in text.split(","):
         key, _, name = (side.strip() for side in part.partition("="))
         if key.lower() == "instances":
-            objects_of = class_name(name or _ONLY_CLASS)
+            objects_of = class_name(name or ONLY_CLASS)
         elif name and re.fullmatch(r"#[0-9a-fA-F]{6}", key):
             names[_value_of(bytes.fromhex(key[1:]))] = class_name(name)
         elif name and re.fullmatch(r"-?\d{1,10}", key):
@@ -65,28 +65,27 @@ def parse_meaning(text: str) -> Meaning:
 
 
 def meaning_of_legend(legend: MaskLegend) -> Meaning:
-    """A list of names serves indices and colours alike. As in VOC, white is the border of several classes."""
+    """A list of names serves indices and colours alike. As in VOC, white is what nobody labelled."""
     by_colour = {
         _value_of(colour): legend.names.get(index, BACKGROUND_NAMES[0])
         for colour, index in legend.values.items()
         if index in legend.names or not index
     }
-    white = legend.names[1] if len(legend.names) == 1 else IGNORE
-    return Meaning({WHITE: white} | by_colour | legend.names)
+    return Meaning({WHITE: IGNORE} | by_colour | legend.names)
 
 
-def obvious_meaning(masks: Sequence[dict[int, Mask]], where: Path) -> Meaning:
+def obvious_meaning(masks: Sequence[dict[int, Mask]], label: str, where: Path) -> Meaning:
     """Take black for the background if it is the commonest value, and the others by how they lie."""
     areas = Counter[int]()
     for by_value in masks:
         areas.update({value: mask.area for value, mask in by_value.items()})
     values = sorted(areas.keys() - {0})
-    if areas.most_common(1)[0][0] == 0:
+    if areas[0] == max(areas.values()):
         if len(values) <= 1:
-            return Meaning(dict.fromkeys(values, _ONLY_CLASS))
+            return Meaning(dict.fromkeys(values, label))
         share = _share_in_pieces(mask for by_value in masks[:50] for value, mask in by_value.items() if value)
         if share < 0.15 and max(map(len, masks)) > _FEWEST_OBVIOUS_OBJECTS:
-            return Meaning({}, _ONLY_CLASS)
+            return Meaning({}, label)
         if share > 0.5 and len(values) <= _MOST_UNNAMED_CLASSES and WHITE not in values:
             return Meaning({value: f"class_{_spelled(value).lstrip('#')}" for value in values})
 

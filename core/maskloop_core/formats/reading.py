@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -151,10 +152,7 @@ def _read_folder(builder: DatasetBuilder, folder: Path) -> Dataset:
         if by_format := _by_format([file for file in files if file.suffix.lower() in suffixes], faults):
             builder.notes.subjects.update(faults.subjects)
             return _read_files(builder, folder, by_format)
-    pairs, strays = mask_folders.find_pairs(builder, outputs)
-    if pairs:
-        for reason, file in strays:
-            builder.notes.left_out(reason, file.name)
+    if (pairs := mask_folders.find_pairs(builder, outputs)).masks:
         return mask_folders.read(builder, pairs)
     if outputs:
         return _read_folder(builder, _only(outputs, folder))
@@ -162,7 +160,9 @@ def _read_folder(builder: DatasetBuilder, folder: Path) -> Dataset:
         raise MaskloopError(
             " ".join([f"The labels in {folder} cannot be read.", *faults.sentences(), READABLE])
         )
-    raise NoLabelsError(f"{folder} holds no labels. {READABLE}")
+    tables = (file for file in everything if file.suffix.lower() in (".csv", ".txt", ".zip"))
+    hint = [f"{file.name} seems to be {what_it_seems(file)}." for file in islice(tables, 1)]
+    raise NoLabelsError(" ".join([f"{folder} holds no labels that can be read.", *hint, READABLE]))
 
 
 def _only(datasets: list[Path], folder: Path) -> Path:

@@ -89,6 +89,8 @@ def read(builder: DatasetBuilder, description: Path) -> Dataset:
     }
     expected = {folded(str(file)) for file in label_files.values()}
     if expected and expected.isdisjoint(on_disk):
+        if any(root.glob("*/labelTxt")):
+            raise MaskloopError(f"{root} seems to hold DOTA's turned boxes; export it as YOLOv8 OBB instead.")
         raise MaskloopError(
             f"{root} has no label file for any image; YOLO keeps them in labels/, beside images/."
         )
@@ -224,7 +226,7 @@ def _images_apart(root: Path, images: Path) -> dict[Path, Path]:
 
 def _label_file(image: Path) -> Path:
     """Swap the last `images` in the path for `labels`; without one, the labels lie beside the image."""
-    for folder in image.parents:
-        if folder.name.lower() == "images" and (labels := folder.with_name("labels")).is_dir():
+    for folder in (folder for folder in image.parents if folder.name.lower() == "images"):
+        for labels in filter(Path.is_dir, map(folder.with_name, ("labels", "Annotations"))):
             return (labels / image.relative_to(folder)).with_suffix(".txt")
     return image.with_suffix(".txt")

@@ -1,6 +1,5 @@
 import base64
 import io
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -14,24 +13,10 @@ from maskloop_core.formats.voc_masks import PALETTE
 from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.rle import mask_to_rle
 from maskloop_core.notes import Notes
+from tests.core.formats.files import CORNERS, SQUARE, objects_in, read, save
 from tests.shapes import RING, SIZE_HW, awkward_dataset, box, labels_of, save_scene
 
-SQUARE = box(16, 12, 48, 36)
-CORNERS = [[16, 12], [48, 12], [48, 36], [16, 36]]
 YOLO_ROW = "0 0.1 0.1 0.3 0.1 0.3 0.3 0.1 0.3"
-
-
-def save(path, content):
-    """Save as Windows tools do, with a byte-order mark and CRLF."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    text = content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
-    path.write_text(text, "utf-8-sig", newline="\r\n")
-    return path
-
-
-def read(path, **options):
-    notes = Notes()
-    return read_dataset(path, notes=notes, **options), "\n".join(notes.summary())
 
 
 def coco(*file_names, size_hw=SIZE_HW, **annotation):
@@ -189,6 +174,35 @@ class TestYolo:
         assert labels_of(dataset) == {"soil.jpg": [], "train.jpg": [("a", SQUARE)]}
         assert "Left out, not labelled (1): test.jpg" in notes
 
+    def dataset_of(self, folder, *rows):
+        save_scene(folder / "images/train/a.png")
+        save(folder / "labels/train/a.txt", "\n".join(rows))
+        return save(folder / "data.yaml", "train: images/train\nnames: [weed]")
+
+    def test_turned_rectangles_are_boxes_and_so_are_the_upright_ones_among_them(self, tmp_path):
+        turned, kite = "0 0.5 0.1 0.8 0.4 0.5 0.9333 0.2 0.6333", "0 0.5 0.1 0.8 0.4 0.5 0.9 0.2 0.4"
+        for rows, expected in {
+            (turned, YOLO_ROW, f"{turned} 0.9"): [True, True, True],
+            (turned, YOLO_ROW, kite): [True, False, False],
+            (YOLO_ROW,) * 20: [True] * 20,
+        }.items():
+            assert [i.box_only for i in objects_in(self.dataset_of(tmp_path, *rows))] == expected
+
+    def test_keypoints_do_not_pass_as_polygons(self, tmp_path):
+        rows = (f"0 {x} 0.6 0.1 0.1 {x} 0.58 {x + 0.02} 0.62" for x in (0.4, 0.6, 0.8))
+        with pytest.raises(MaskloopError, match="keypoints"):
+            read_dataset(self.dataset_of(tmp_path, *rows))
+
+    @pytest.mark.parametrize("image_folder", ["set/obj_train_data", "elsewhere"])
+    def test_cvat_lists_its_classes_in_obj_names(self, tmp_path, image_folder):
+        save_scene(tmp_path / image_folder / "a.jpg")
+        save(tmp_path / "set/obj_train_data/a.txt", "1 .2 .2 .2 .2")
+        save(tmp_path / "set/train.txt", "data/obj_train_data/a.jpg")
+        save(tmp_path / "set/obj.names", "crop\nweed\n")
+        images = tmp_path / image_folder if image_folder == "elsewhere" else None
+        (sample,) = read_dataset(tmp_path / "set", images=images).samples
+        assert (sample.instances, sample.split) == ((Instance("weed", SQUARE, box_only=True),), Split.TRAIN)
+
 
 class TestVoc:
     def save_mask(self, root, pixels):
@@ -229,12 +243,30 @@ class TestVoc:
         with pytest.raises(MaskloopError, match="'My classes'"):
             read_dataset(tmp_path)
 
-    def test_boxes_are_read_where_there_are_no_masks(self, tmp_path):
-        save_scene(tmp_path / "JPEGImages" / "a.jpg")
-        corners = "<xmin>17</xmin><ymin>13</ymin><xmax>48</xmax><ymax>36</ymax>"
-        xml = f"<annotation><object><name>leaf</name><bndbox>{corners}</bndbox></object></annotation>"
-        save(tmp_path / "Annotations" / "a.xml", xml)
-        assert read_dataset(tmp_path).samples[0].instances == (Instance("leaf", SQUARE, box_only=True),)
+    def boxes(self, *masks):
+        corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format
+        boxes = (corners(x0 + 1, y0 + 1, x1, y1) for x0, y0, x1, y1 in (mask.box_xyxy for mask in masks))
+        objects = "".join(f"<object><name>leaf</name><bndbox>{each}</bndbox></object>" for each in boxes)
+        return f"<annotation><filename>old name.png</filename>{objects}</annotation>"
+
+    @pytest.mark.parametrize(
+        "folders", [("JPEGImages", "Annotations"), (".", "."), ("images", "annotations")]
+    )
+    def test_boxes_are_read_where_there_are_no_masks(self, tmp_path, folders):
+        save_scene(tmp_path / folders[0] / "a.jpg")
+        save(tmp_path / folders[1] / "a.xml", self.boxes(SQUARE))
+        assert objects_in(tmp_path) == (Instance("leaf", SQUARE, box_only=True),)
+
+    def test_boxes_that_no_mask_outlines_are_kept(self, tmp_path):
+        self.save_mask(tmp_path, RING.to_array(SIZE_HW))
+        save_scene(tmp_path / "JPEGImages" / "b.jpg")
+        save(tmp_path / "class_names.txt", "_background_\nleaf\n")
+        save(tmp_path / "Annotations" / "a.xml", self.boxes(RING, bare := box(100, 90, 130, 110)))
+        save(tmp_path / "Annotations" / "b.xml", self.boxes(SQUARE))
+        assert [sample.instances for sample in read_dataset(tmp_path).samples] == [
+            (Instance("leaf", RING), Instance("leaf", bare, box_only=True)),
+            (Instance("leaf", SQUARE, box_only=True),),
+        ]
 
 
 class TestLabelMe:
@@ -272,6 +304,32 @@ class TestLabelMe:
         save(tmp_path / "a.json", {"shapes": [], "imagePath": "..\\old\\a.jpg", "imageData": None})
         dataset, notes = read(tmp_path)
         assert (labels_of(dataset), notes) == ({"a.jpg": []}, "Left out, not labelled (1): b.jpg")
+
+    def test_what_is_not_outlined_never_becomes_background(self, tmp_path):
+        leaf, line = {"label": "leaf", "points": CORNERS}, {"points": CORNERS, "shape_type": "linestrip"}
+        for name, shapes in {
+            "line": [line | {"label": "row"}],
+            "row": [leaf, line | {"label": "row"}],
+            "marked": [leaf, line | {"label": "leaf"}],
+            "ignored": [
+                leaf,
+                {"label": "__ignore__", "points": [[80, 0], [160, 120]], "shape_type": "rectangle"},
+            ],
+        }.items():
+            save_scene(tmp_path / f"{name}.jpg")
+            save(tmp_path / f"{name}.json", {"shapes": shapes, "imagePath": f"{name}.jpg"})
+        dataset, notes = read(tmp_path)
+        assert {s.name: (s.partial, s.labelled_area) for s in dataset.samples} == {
+            "row.jpg": (False, None),
+            "marked.jpg": (True, None),
+            "ignored.jpg": (True, box(0, 0, 80, 120)),
+        }
+        assert "only points or lines (1): line.jpg" in notes
+
+    def test_another_encoding_is_named(self, tmp_path):
+        (tmp_path / "a.json").write_text('{"shapes": [{"label": "杂草"}]}', "gbk")
+        with pytest.raises(MaskloopError, match=r"^The labels.*a\.json is not UTF-8 text; save it as UTF-8"):
+            read_dataset(tmp_path)
 
 
 class TestLabelStudio:
@@ -315,6 +373,21 @@ class TestLabelStudio:
         guess = read_dataset(file, with_predictions=True).samples[-1]
         assert guess.instances == (Instance("leaf", SQUARE, Provenance.MODEL),)
 
+    @pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
+    def test_answers_about_a_region_are_kept(self, tmp_path, format):
+        save_scene(tmp_path / "a.jpg")
+        results = [
+            self.result("polygonlabels", **dict(self.square), polygonlabels=["leaf"]),
+            self.result("choices", **dict(self.square), choices=["seedling"]) | {"from_name": "stage"},
+            self.result("rating", **dict(self.square), rating=3) | {"from_name": "vigour"},
+        ]
+        export = save(
+            tmp_path / "e.json", [{"data": {"image": "a.jpg"}, "annotations": [{"result": results}]}]
+        )
+        write_dataset(read_dataset(export), format, tmp_path / "out", notes=(notes := Notes()))
+        assert objects_in(tmp_path / "out")[0].attributes == (("stage", "seedling"), ("vigour", 3))
+        assert ("stage; vigour" in "".join(notes.summary())) == (format != "coco")
+
     def test_json_min_pairs_each_shape_with_its_class(self, tmp_path):
         save_scene(tmp_path / "row 1" / "a.jpg")
         shape = dict(self.size + self.square)
@@ -326,6 +399,34 @@ class TestLabelStudio:
         dataset, _ = read(save(tmp_path / "min" / "export.json", rows), images=tmp_path)
         assert labels_of(dataset) == {"a.jpg": [("y", SQUARE)]}
         assert not dataset.samples[0].partial
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "seems"),
+    [
+        ("a.json", [{"image": "a.png", "annotations": [{"label": "weed"}]}], "Create ML"),
+        ("a.json", {"item": {}, "annotations": []}, "V7 Darwin"),
+        ("boxes.csv", "image,x,y", "a table"),
+        ("export.zip", "PK", "an archive"),
+        ("field.kml", "<kml/>", "a GIS file"),
+        ("config.yaml", "epochs: 3", "YAML without the `names`"),
+    ],
+)
+def test_any_other_file_is_called_what_it_seems(tmp_path, name, content, seems):
+    with pytest.raises(MaskloopError, match=f"seems to be .*{seems}.*maskloop reads YOLO, COCO"):
+        read_dataset(save(tmp_path / name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "opening"),
+    [("a.json", b"{"), ("a.xml", b"<annotations>"), ("a.geojson", b"{"), ("data.yaml", b"a")],
+)
+def test_an_oversized_file_is_refused_unread(tmp_path, name, opening):
+    with (tmp_path / name).open("wb") as file:
+        file.write(opening)
+        file.truncate(3_000_000_000)  # sparse
+    with pytest.raises(MaskloopError, match=r"(more than|over) [\d,]+ bytes"):
+        read_dataset(tmp_path / name)
 
 
 def test_a_folder_called_test_is_no_test_split(tmp_path):

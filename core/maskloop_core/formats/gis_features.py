@@ -19,10 +19,11 @@ from maskloop_core.geo.layers import Layer, read_layers
 from maskloop_core.geometry.mask import EMPTY_MASK
 from maskloop_core.geometry.polygons import is_rectangle
 from maskloop_core.names import class_name
+from maskloop_core.reports.measurements import MEASUREMENT_COLUMNS
 
 _AREA_NAME = re.compile(r"(.*[ _-])?label?led[ _-]?areas?", re.IGNORECASE)
 _CONTEXT_NAME = re.compile(r"plots?|boundar(y|ies)|aoi", re.IGNORECASE)
-_OUR_FIELDS = {"provenance", "score", "area_m2", "raster"}
+_OUR_FIELDS = {*MEASUREMENT_COLUMNS, "raster"}
 _FEWEST_BOXES = 10  # nobody outlines this many plants as exact rectangles
 _RECTANGLE_SLACK = 0.02
 
@@ -73,7 +74,7 @@ def _exactness(file: Path) -> tuple[int, Path]:
 
 
 def _features(builder: DatasetBuilder, layer: Layer, is_area: bool) -> Iterator[Feature]:
-    rows = [dict(attributes_of({name: _whole(v) for name, v in fields.items()})) for fields in layer.fields]
+    rows = [dict(attributes_of(fields)) for fields in layer.fields]
     is_ours = any("provenance" in row for row in rows)
     field = None if is_area else choose_class_field(rows, builder.class_field, f"The layer {layer.name}")
     labels = {row[field] for row in rows if field in row} if field else set()
@@ -121,11 +122,6 @@ def _are_boxes(layer: Layer) -> bool:
     return len(layer.shapes) >= _FEWEST_BOXES and all(
         is_rectangle(ring, _RECTANGLE_SLACK) for ring in outlines
     )
-
-
-def _whole(value: Any) -> Any:
-    """One missing number makes GDAL's reader give the rest of an integer field as floats."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _number(value: Any) -> float | None:

@@ -1,6 +1,7 @@
 """Reading the vector layers of a GeoPackage, a shapefile or a GeoJSON file."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,7 +43,10 @@ def _read_with_gdal(path: Path) -> Iterator[Layer]:
         for name in (name for name, kind in pyogrio.list_layers(path.absolute()) if kind):
             _check_count(path, pyogrio.read_info(path.absolute(), layer=name)["features"])
             meta, _, geometry, columns = pyogrio.raw.read(path.absolute(), layer=name, force_2d=True)
-            values = {field: column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
+            values = {
+                field: list(map(_restored, column.tolist()))
+                for field, column in zip(meta["fields"], columns, strict=True)
+            }
             fields = [
                 {field: column[row] for field, column in values.items()} for row in range(len(geometry))
             ]
@@ -87,6 +91,13 @@ def _read_geojson(path: Path) -> Layer:
     if crs_wkt == WGS84 and len(shapes) and np.abs(shapely.total_bounds(shapes)[1::2]).max() > 90:
         crs_wkt = None
     return Layer(str(document.get("name") or path.stem), shapes, fields, crs_wkt)
+
+
+def _restored(value: Any) -> Any:
+    """One missing number makes GDAL's reader give the whole field as floats."""
+    if isinstance(value, float) and (math.isnan(value) or value.is_integer()):
+        return None if math.isnan(value) else int(value)
+    return value
 
 
 def _check_count(path: Path, count: int) -> None:

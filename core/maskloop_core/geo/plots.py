@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
-from rasterio.crs import CRS
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.geo.earth import WGS84, crs_to_pixels
+from maskloop_core.geo.earth import crs_to_pixels
+from maskloop_core.geo.layers import read_layers
 from maskloop_core.geo.outlines import Outlines
 from maskloop_core.geo.placement import Source
 
@@ -49,38 +47,24 @@ class PlotTotal(NamedTuple):
 
 def read_plots(path: Path) -> Plots:
     """Read the polygons of a GeoJSON file, a GeoPackage or a shapefile."""
-    try:
-        if len(layers := [name for name, kind in pyogrio.list_layers(path.absolute()) if kind]) > 1:
-            raise MaskloopError(
-                f"{path.name} has the layers {', '.join(layers)}; save the plots on their own."
-            )
-        layer = layers[0] if layers else None
-        meta, _, geometry, columns = pyogrio.raw.read(path.absolute(), layer=layer, force_2d=True)
-    except (DataLayerError, DataSourceError) as error:
-        raise MaskloopError(
-            f"{path.name} cannot be read as plots; give a GeoJSON file, a GeoPackage or a shapefile."
-        ) from error
-    if geometry is None or not len(geometry):
+    if len(layers := read_layers(path)) > 1:
+        listed = ", ".join(layer.name for layer in layers)
+        raise MaskloopError(f"{path.name} has the layers {listed}; save the plots on their own.")
+    if not layers or not len(shapes := layers[0].shapes):
         raise MaskloopError(f"{path.name} holds no plots; give a file with a polygon for each.")
-    fields = {field.lower(): column for field, column in zip(meta["fields"], columns, strict=True)}
-    given = next((fields[field] for field in _NAME_FIELDS if field in fields), [None] * len(geometry))
-    names = [_name(value, number) for number, value in enumerate(given, 1)]
-    shapes = shapely.from_wkb(geometry, on_invalid="fix")
+    fields = {field.lower(): field for plot in layers[0].fields for field in plot}
+    field = next((fields[name] for name in _NAME_FIELDS if name in fields), "")
+    given = (plot.get(field) for plot in layers[0].fields)
+    names = [str(number if name in (None, "") else name) for number, name in enumerate(given, 1)]
     for name, shape in zip(names, shapes, strict=True):
         is_polygon = shapely.get_type_id(shape) in _POLYGONS and np.isfinite(shape.length)
         if not (is_polygon and shapely.make_valid(shape).area):
             raise MaskloopError(
                 f"Plot {name!r} in {path.name} is not a polygon; draw its outline or remove it."
             )
-    if meta["crs"] is None:
+    if layers[0].crs_wkt is None:
         raise MaskloopError(f"{path.name} has no coordinate system; assign one, or keep its .prj beside it.")
-    crs_wkt = CRS.from_user_input(meta["crs"]).to_wkt()
-    if crs_wkt == WGS84 and np.abs(shapely.total_bounds(shapes)[1::2]).max() > 90:
-        raise MaskloopError(
-            f"{path.name} is not in degrees of longitude and latitude, and names no other coordinate "
-            "system; assign the right one, in QGIS for instance."
-        )
-    return Plots(names, shapes, crs_wkt)
+    return Plots(names, shapes, layers[0].crs_wkt)
 
 
 def total_plots(outlines: Outlines, plots: Plots, classes: Sequence[str]) -> Iterator[PlotTotal]:
@@ -99,10 +83,3 @@ def total_plots(outlines: Outlines, plots: Plots, classes: Sequence[str]) -> Ite
             count = int(shapely.contains(border, middles[found]).sum())
             cover = shapely.union_all(shapely.intersection(outlines.shapes[found], border)).area / border.area
             yield PlotTotal(outlines.mosaic.name, name, label, count, cover * plot_m2, plot_m2, cover, seen)
-
-
-def _name(value: object, number: int) -> str:
-    """Fall back on the plot's position. One missing number makes GDAL's reader give the rest as floats."""
-    if isinstance(value, float):
-        return str(number) if np.isnan(value) else f"{value:.15g}"
-    return str(number if value in (None, "") else value)

@@ -1,4 +1,4 @@
-"""Turning TIFFs, which browsers cannot show, into JPEGs that they can."""
+"""Turning TIFFs, HEIC photos and 16-bit PNGs, which browsers cannot show, into JPEGs that they can."""
 
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -13,7 +13,8 @@ from maskloop_core.files import staged
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Window
-from maskloop_core.images import as_raster, content_digest, is_tiff, read_rgb, read_size_hw
+from maskloop_core.images import as_raster, browsers_show, content_digest, read_rgb, read_size_hw
+from maskloop_core.labelled_area import with_area
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling.grid import partition
 
@@ -23,7 +24,7 @@ _LARGEST_PHOTO_PX = 8192
 
 def viewable_images(path: Path, folder: Path, progress: Progress = silent, bands: Bands = ()) -> list[Path]:
     """Return the image itself if a browser can show it, or else the JPEGs made of it in `folder`."""
-    if not is_tiff(path):
+    if browsers_show(path):
         return [path]
     sample = Sample(path.name, path, read_size_hw(path), bands=bands)
     return [tile.path for tile in viewable_samples(sample, folder, progress)]
@@ -34,15 +35,16 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
 
     Tiles meet edge to edge, so that no plant is labelled twice. Those that `folder` has are not made again.
     """
-    if not is_tiff(sample.path):
+    if browsers_show(sample.path):
         return [sample]
     digest = content_digest(sample.path, sample.bands)
     placement = read_placement(sample.path, sample.bands)
     stem = PurePosixPath(sample.name).with_suffix("")
     if placement is None or (placement.source.crs_wkt is None and max(sample.size_hw) <= _LARGEST_PHOTO_PX):
-        target = folder / digest / f"{stem.name}_tif.jpg"
+        name = f"{stem}_{sample.path.suffix[1:].lower().replace('tiff', 'tif') or 'tif'}.jpg"
+        target = folder / digest / PurePosixPath(name).name
         _write_jpeg(sample, None, target)
-        return [replace(sample, name=f"{stem}_tif.jpg", path=target)]
+        return [replace(sample, name=name, path=target)]
 
     raster = as_raster(sample.path, sample.bands)
     source = placement.source.model_copy(update={"key": digest})
@@ -61,7 +63,11 @@ def viewable_samples(sample: Sample, folder: Path, progress: Progress = silent) 
             name = f"{stem}_y{window.y0:06}_x{window.x0:06}.jpg"
             target = folder / digest / PurePosixPath(name).name
             _write_jpeg(sample, Placement(source=source, window=window), target)
-            tiles.append(replace(sample, name=name, path=target, size_hw=window.size_hw, instances=instances))
+            tile = replace(sample, name=name, path=target, size_hw=window.size_hw, instances=instances)
+            area = sample.labelled_area
+            tiles.append(
+                with_area(tile, area.clipped(window).shifted(-window.x0, -window.y0)) if area else tile
+            )
     if not tiles:
         raise UnreadableImageError(f"{sample.path.name} holds nothing but no-data; export it again.")
     return tiles

@@ -107,7 +107,7 @@ def test_the_class_field_is_asked_for_when_unclear(field):
 
 
 def test_neighbouring_rasters_share_a_layer_but_twins_are_asked_about(field):
-    east = UTM | {"transform": UTM["transform"] * Affine.translation(160, 0)}
+    east = UTM | {"transform": Affine(0.02, 0, 500_003.2, 0, -0.02, 5_600_000)}
     write_raster(field.with_name("north-east.tif"), scene(1), **east)
     layer = write_layer(field.with_name("a.gpkg"), [shapely.box(150, 10, 170, 20)])
     halves = [sample.instances[0].mask for sample in read(layer)[0].samples]

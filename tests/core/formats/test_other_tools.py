@@ -33,10 +33,12 @@ class TestCvat:
         runs = np.diff([0, *mask_to_bounds(RING.shifted(-10, -10), (side, side)), side * side]).tolist()
         shapes = f"""
             <polygon label="background" points="{points(HOLE)}" z_order="1"/>
-            <polygon label="weed" points="{points(CORNERS)}" group_id="1"><attribute name="stage">2</attribute></polygon>
+            <polygon label="weed" points="{points(CORNERS)}" group_id="1">
+                <attribute name="stage">2</attribute></polygon>
             <polygon label="weed" points="{points(np.add(CORNERS, 60))}" group_id="1"/>
             <box label="pot" xtl="20" ytl="8" xbr="44" ybr="40" rotation="90" z_order="2" source="auto"/>
-            <mask label="ring" rle="{str(runs)[1:-1]}" left="10" top="10" width="{side}" height="{side}" z_order="2"/>
+            <mask label="ring" rle="{str(runs)[1:-1]}"
+                left="10" top="10" width="{side}" height="{side}" z_order="2"/>
             <ellipse label="leaf" cx="100" cy="50" rx="20" ry="10" rotation="90" z_order="2"/>
             <tag label="sunny"/>"""
         *exact, leaf = objects_in(self.export(tmp_path, shapes).parent)

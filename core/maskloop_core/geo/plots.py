@@ -63,7 +63,10 @@ def read_plots(path: Path) -> Plots:
                 f"Plot {name!r} in {path.name} is not a polygon; draw its outline or remove it."
             )
     if layers[0].crs_wkt is None:
-        raise MaskloopError(f"{path.name} has no coordinate system; assign one, or keep its .prj beside it.")
+        cause = "its .prj is missing" if path.suffix.lower() == ".shp" else "it is not in degrees"
+        raise MaskloopError(
+            f"{path.name} has no coordinate system ({cause}); assign one, in QGIS for instance."
+        )
     return Plots(names, shapes, layers[0].crs_wkt)
 
 

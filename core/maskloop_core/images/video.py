@@ -22,6 +22,7 @@ _CANDIDATES_PER_S = 6
 _SAME_VIEW_REACH = 0.3  # of the frame: a view that has moved no further is not yet a new one
 _SAME_VIEW_CORRELATION = 0.7
 _BLURRED_SHARE = 0.3  # of the sharpness of the video's typical view
+_CLEARLY_SHARPER = 1.5
 _SHARPNESS_PX = 640
 
 
@@ -125,7 +126,7 @@ def _distinct(views: Iterator[_View]) -> Iterator[_View]:
     kept = next(views, None)
     for view in views:
         if kept and _show_one_view(kept, view):
-            kept = max(kept, view, key=lambda each: each.sharpness)
+            kept = view if view.sharpness > _CLEARLY_SHARPER * kept.sharpness else kept
         elif kept:
             yield kept
             kept = view

@@ -59,6 +59,9 @@ services:
       LABEL_STUDIO_PASSWORD: ${LABEL_STUDIO_PASSWORD:?set it in docker/.env}
       LABEL_STUDIO_USER_TOKEN: ${LABEL_STUDIO_API_KEY:?set it in docker/.env}
       DISABLE_SIGNUP_WITHOUT_LINK: "true"
+      # The editor add-on, from the volume below.
+      PYTHONPATH: /addon
+      DJANGO_SETTINGS_MODULE: maskloop_addon.settings
       # Both are needed before it calls a backend on a private address.
       ML_BLOCK_LOCAL_IP: "false"
       SSRF_PROTECTION_ENABLED: "false"
@@ -69,7 +72,9 @@ services:
     # Its tips route fetches from this host, and has no setting.
     extra_hosts: ["raw.githubusercontent.com:127.0.0.1"]
     ports: ["${PUBLISH_ON:-127.0.0.1}:8080:8080"]
-    volumes: ["studio:/label-studio/data"]
+    volumes:
+      - studio:/label-studio/data
+      - ../ml_backend/maskloop/studio/addon:/addon/maskloop_addon:ro
     depends_on:
       postgres: { condition: service_healthy }
     healthcheck:

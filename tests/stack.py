@@ -71,6 +71,7 @@ class Up:
     backend_url: str
     email: str
     password: str
+    label_url: str
 
     def __post_init__(self):
         self.studio = StudioClient(self.label_studio_url, self.api_key)

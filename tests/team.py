@@ -43,6 +43,9 @@ class Team:
         )
         text = re.sub(r"(label-studio|redis):(?=\d{4})|0\.0\.0\.0|(?<=HOST: )postgres", self._loopback, text)
         text = re.sub(rf"\b({'|'.join(ports)})\b", lambda m: str(ports[m[1]]), text)
+        text = text.replace("PYTHONPATH: /addon", f"PYTHONPATH: {folder}")
+        source, name = re.search(r"(\S+):/addon/(\w+):ro", text).groups()
+        (folder / name).symlink_to(DOCKER / source)
         self.services = yaml.safe_load(text)["services"]
         self.env = self.services["backend"]["environment"] | {"MASKLOOP_WORKSPACE": str(self.workspace)}
         self.studio = StudioClient(self.env["LABEL_STUDIO_URL"], self.env["LABEL_STUDIO_API_KEY"])

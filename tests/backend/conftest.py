@@ -1,5 +1,7 @@
 import pytest
 
+from tests.editor import start_browser
+from tests.field import save_field
 from tests.file_server import FileServer
 
 
@@ -16,3 +18,14 @@ def file_server(tmp_path_factory):
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture(scope="module")  # Playwright holds the thread's event loop while it runs
+def browser():
+    with start_browser() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def field(tmp_path_factory):
+    return save_field(tmp_path_factory.mktemp("field") / "field.jpg")

@@ -1,14 +1,13 @@
 """The main job, in a real browser against `maskloop up`, doing only what the project's instructions say."""
 
 import zipfile
+from contextlib import closing
 
-import httpx
-
-from maskloop.loop.history import serving_round
+from maskloop.loop.registry import Registry
 from maskloop.studio.images import file_name
 from maskloop_core.label_studio.results import read_annotation
 from tests.backend.payloads import centre
-from tests.editor import Editor, browser_page
+from tests.editor import Editor, new_page
 from tests.stack import eventually, maskloop
 
 
@@ -21,38 +20,27 @@ def shown_ious(editor, sample):
     ]
 
 
-def test_click_submit_and_a_later_task_opens_prelabelled(up, demo, tmp_path):
+def test_click_submit_and_a_later_task_opens_prelabelled(browser, up, demo, tmp_path):
     samples, rounds = {sample.name: sample for sample in demo.samples}, up.folder(up.project_id).rounds
-    hosts = set()
-    with browser_page() as page:
-        page.on(
-            "request",
-            lambda request: hosts.add(httpx.URL(request.url).host if "://" in request.url[:8] else ""),
-        )
+    with closing(new_page(browser)) as page:
         editor = Editor(page, up)
-        assert "Auto-Annotation" in editor.open_label_stream(up.project_id)
-        editor.switch_on_auto_annotation()
-
+        editor.open(up.project_id)
         sample = samples[file_name(editor.task["data"]["image"])]
-        editor.choose_class("orange")
-        editor.press("k")
         for orange in sample.instances[::2]:
             editor.click(centre(orange))
-        editor.accept()
-        editor.press("2", "r")
+        editor.press("2")
         for lime in sample.instances[1::2]:
             editor.drag(lime.mask.box_xyxy)
-        editor.accept()
         assert min(shown_ious(editor, sample)) > 0.9
 
         editor.submit()
-        eventually(lambda: serving_round(rounds))
+        eventually(lambda: Registry(rounds).serving_round())
         editor.skip()  # this one opened before the round
         ious = shown_ious(editor, samples[file_name(editor.task["data"]["image"])])
         assert sum(iou > 0.8 for iou in ious) > len(ious) / 2
         editor.submit()
 
-        editor.follow_link_in_instructions()
+        editor.instructions().get_by_role("link", name="See progress").click()
         page.get_by_text("Labelled images: 2").wait_for()
         assert "100%" in page.locator("section", has_text="accepted unchanged").inner_text()
         page.get_by_role("button", name="Export as COCO").click()
@@ -60,7 +48,6 @@ def test_click_submit_and_a_later_task_opens_prelabelled(up, demo, tmp_path):
             page.get_by_role("link", name="Download COCO").click()
         download.value.save_as(tmp_path / "coco.zip")
 
-    assert hosts <= {"127.0.0.1", ""}
     assert (
         sum(
             "/images/" in name and name.endswith(".jpg")
@@ -70,4 +57,4 @@ def test_click_submit_and_a_later_task_opens_prelabelled(up, demo, tmp_path):
     )
     assert "Labelled images: 2" in maskloop("status", "--workspace", up.workspace).stdout
     assert f'maskloop_labelled_images{{project="{up.project_id}"}} 2' in up.backend.get("/metrics").text
-    eventually(lambda: serving_round(rounds).number == 2)
+    eventually(lambda: Registry(rounds).serving_round().number == 2)

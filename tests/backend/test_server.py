@@ -9,8 +9,8 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
 
-from maskloop.service.context import Resources
-from maskloop.service.jobs.job import Kind
+from maskloop.service.context import Context
+from maskloop.service.job import JobKind
 from maskloop.service.server.app import create_app
 from maskloop.service.server.backend import Backend
 from maskloop.service.server.messages import MAX_PROMPTS, MAX_REQUEST_BYTES
@@ -36,7 +36,7 @@ def client_of(backend):
 @pytest.fixture(scope="module")
 def backend(tmp_path_factory):
     workspace = tmp_path_factory.mktemp("workspace")
-    return Backend(Resources(load_settings(workspace=workspace, allowed_image_hosts="127.0.0.1")))
+    return Backend(Context(load_settings(workspace=workspace, allowed_image_hosts="127.0.0.1")))
 
 
 @pytest.fixture(scope="module")
@@ -202,8 +202,8 @@ def test_web_pages_can_neither_drive_nor_read_the_backend(client):
 
 
 def test_credentials_guard_everything_but_hints(tmp_path):
-    resources = Resources(load_settings(workspace=tmp_path, basic_auth_user="u", basic_auth_pass="密码"))
-    client, folder = client_of(Backend(resources)), resources.workspace.project(ProjectKey.parse(PROJECT))
+    context = Context(load_settings(workspace=tmp_path, basic_auth_user="u", basic_auth_pass="密码"))
+    client, folder = client_of(Backend(context)), context.workspace.project(ProjectKey.parse(PROJECT))
     for method, path in [("GET", "/health"), ("GET", "/"), ("GET", "/metrics"), ("POST", "/predict")]:
         assert client.request(method, path, auth=("u", "wrong")).status_code == 401
 
@@ -215,12 +215,12 @@ def test_credentials_guard_everything_but_hints(tmp_path):
     assert answer.json() == {"model_version": "maskloop-round-0"}
     for _ in range(50):
         client.post("/webhook", json=start_training)
-    assert eventually(resources.queue.size) == 1
-    assert resources.queue.take([Kind.SYNC]).project == folder.key
-    assert not folder.round_due.exists()
+    assert eventually(context.queue.size) == 1
+    assert context.queue.take([JobKind.SYNC]).project == folder.key
+    assert not folder.round_requested.exists()
 
     client.post("/webhook", json=start_training, auth=("u", "密码"))
-    assert folder.round_due.exists()
+    assert folder.round_requested.exists()
 
 
 @pytest.mark.parametrize(

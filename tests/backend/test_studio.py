@@ -137,7 +137,7 @@ def test_connect_works_with_a_personal_access_token_and_lists_its_changes(up, pr
     arguments = ["connect", "--project", project.id, "--backend-url", up.backend_url, "--workspace", tmp_path]
     changes = maskloop(*arguments, env=env).stdout
     assert "model: added" in changes
-    assert "project show_instruction: False -> True" in changes
+    assert "project expert_instruction: set to maskloop's" in changes
     assert "sampling" not in changes
     assert httpx.URL(up.backend_url).password not in changes + str(
         up.studio.request("GET", f"/api/projects/{project.id}/")

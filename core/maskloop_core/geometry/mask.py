@@ -124,5 +124,16 @@ class Mask:
         hull = Window(min(a.x0, b.x0), min(a.y0, b.y0), max(a.x1, b.x1), max(a.y1, b.y1))
         return Mask.from_array(self.within(hull) | other.within(hull), hull[:2])
 
+    def __and__(self, other: Mask) -> Mask:
+        shared = self.box_xyxy.intersection(other.box_xyxy)
+        return (
+            Mask.from_array(self.within(shared) & other.within(shared), shared[:2]) if shared else EMPTY_MASK
+        )
+
+    def __sub__(self, other: Mask) -> Mask:
+        if not self.box_xyxy.intersection(other.box_xyxy):
+            return self
+        return Mask.from_array(self.crop() & ~other.within(self.box_xyxy), self.box_xyxy[:2])
+
 
 EMPTY_MASK = Mask(Window(0, 0, 0, 0), 0, zlib.compress(b""))

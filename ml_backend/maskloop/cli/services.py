@@ -7,6 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack, suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -62,6 +63,7 @@ def up(
 
     from maskloop.launch.up import start_everything
     from maskloop.settings import load_settings
+    from maskloop.studio.addon.links import label_url
     from maskloop.studio.templates import label_config, split_classes
 
     if labels is not None and config:
@@ -79,10 +81,10 @@ def up(
                 start_everything(settings, images, xml, order, parse_bands(bands), progress)
             )
         connection, account = running.connection, running.account
-        project_url = f"{connection.label_studio_url}/projects/{connection.project_id}/data"
+        link = partial(label_url, connection.label_studio_url, connection.api_key, connection.project_id)
         print(
             f"Ready, with {running.images_added} new images. Ctrl-C stops everything.\n"
-            f"  Label at  {project_url}\n"
+            f"  Label at  {link()}\n"
             f"  Email     {account.email}\n"
             f"  Password  {account.password}\n"
             f"  Status    {connection.backend_url}/",
@@ -91,9 +93,10 @@ def up(
         )
         if as_json:
             facts = connection.model_dump(exclude={"version", "own_studio"})
-            print(json.dumps(facts | account.model_dump(include={"email", "password"})), flush=True)
+            facts |= account.model_dump(include={"email", "password"})
+            print(json.dumps(facts | {"label_url": link()}), flush=True)
         if browser:
-            webbrowser.open(project_url)
+            webbrowser.open(link(lifetime_s=60))  # other users can read a browser's command line
         threading.Event().wait()
 
 
@@ -131,13 +134,29 @@ def connect(
     ] = "http://127.0.0.1:9090",
     status_url: Annotated[str | None, typer.Option(help="Where browsers reach it, if that differs.")] = None,
     order: OrderOption = None,
+    repair: Annotated[
+        bool | None,
+        typer.Option(
+            help="Repair a config whose smart tools do not work. By default: ask.", show_default=False
+        ),
+    ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Connect a running backend to a project, and list each setting that changes."""
     from maskloop.launch.reaching import connect_existing
     from maskloop.settings import service_settings
+    from maskloop.studio.smart_tools import BROKEN_TOOLS
 
-    changes = connect_existing(service_settings(workspace), project, backend_url, order, status_url)
+    def may_repair() -> bool:
+        if repair is None and sys.stdin.isatty():
+            return typer.confirm(f"{BROKEN_TOOLS}. Repair it, keeping every class and label?", default=True)
+        if not repair:
+            print(f"{BROKEN_TOOLS}; --repair mends that.", file=sys.stderr)
+        return bool(repair)
+
+    changes = connect_existing(
+        service_settings(workspace), project, backend_url, order, status_url, may_repair
+    )
     print("\n".join(changes) or "Already connected; nothing changed.")
 
 

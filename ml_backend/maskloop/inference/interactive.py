@@ -5,11 +5,13 @@ tiles lie on a fixed grid, the one that pre-labelling uses, so the first click i
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import compress, pairwise
 from pathlib import Path
+
+import numpy as np
 
 from maskloop.embeddings import EmbeddingStore
 from maskloop.embeddings.store import ImageEncoder
@@ -17,7 +19,7 @@ from maskloop_core.geometry.mask import Window
 from maskloop_core.images.tiles import Tile
 from maskloop_core.tiling.grid import grid, is_cut, roomiest_tile
 from maskloop_models.sam2 import Decoder, Prompt, ScoredMask
-from maskloop_models.sam2.records import INPUT_PX
+from maskloop_models.sam2.records import INPUT_PX, LOGIT_GRID
 
 _WORTH_ZOOMING = 1.5  # a tile must magnify at least this much to earn its encoding
 _SCALE_STEP = 4  # an object too large for a tile's overlap is large enough in a tile this much wider
@@ -44,34 +46,40 @@ def segment(
     """
     whole = Window.whole(size_hw)
 
-    @cache
     def answer(prompt: Prompt, window: Window) -> ScoredMask:
         features = store.get(encoder, Tile(path, None if window == whole else window))
         (found,) = decoder.decode(features, window.size_hw, [_within(prompt, window, whole)])
         return replace(found, mask=found.mask.shifted(window.x0, window.y0))
 
-    def visible_in_frame(prompt: Prompt) -> bool:
-        return _seen_px(answer(prompt, whole).mask.box_xyxy, max(size_hw)) >= _VISIBLE_PX
+    return [_best_answer(prompt, cache(partial(answer, prompt)), size_hw, close_ups) for prompt in prompts]
 
-    def best_answer(prompt: Prompt) -> ScoredMask:
-        if close_ups and prompt.box_xyxy is None and visible_in_frame(prompt):
-            return answer(prompt, whole)
-        for tile in _tiles_for(prompt, size_hw):
-            found = answer(prompt, tile)
-            if not found.mask or is_cut(found.mask.box_xyxy, tile, whole):
-                continue
-            is_part = (
-                prompt.box_xyxy is None
-                and max(found.mask.box_xyxy.size_hw) > _MAYBE_PART * max(tile.size_hw)
-                and found.score + _CLEARLY_BETTER < 1  # or no other answer can be
-                and found.score + _CLEARLY_BETTER < answer(prompt, whole).score
-                and visible_in_frame(prompt)
-            )
-            if not is_part:
-                return found
-        return answer(prompt, whole)
 
-    return [best_answer(prompt) for prompt in prompts]
+def _best_answer(
+    prompt: Prompt, answer: Callable[[Window], ScoredMask], size_hw: tuple[int, int], close_ups: bool
+) -> ScoredMask:
+    whole = Window.whole(size_hw)
+    is_of_unknown_size = prompt.box_xyxy is None and not prompt.previous
+
+    def is_visible_in_frame() -> bool:
+        return _seen_px(answer(whole).mask.box_xyxy, max(size_hw)) >= _VISIBLE_PX
+
+    if close_ups and is_of_unknown_size and is_visible_in_frame():
+        return answer(whole)
+    for tile in _tiles_for(prompt, size_hw):
+        found = answer(tile)
+        if not found.mask or is_cut(found.mask.box_xyxy, tile, whole):
+            continue
+        is_part = (
+            is_of_unknown_size
+            and prompt.reading is None
+            and max(found.mask.box_xyxy.size_hw) > _MAYBE_PART * max(tile.size_hw)
+            and found.score + _CLEARLY_BETTER < 1  # or no other answer can be
+            and found.score + _CLEARLY_BETTER < answer(whole).score
+            and is_visible_in_frame()
+        )
+        if not is_part:
+            return found
+    return answer(whole)
 
 
 def tiles_ahead(path: Path, size_hw: tuple[int, int], *, close_ups: bool = False) -> list[Tile]:
@@ -92,6 +100,8 @@ def _tiles_for(prompt: Prompt, size_hw: tuple[int, int]) -> Iterator[Window]:
     """Yield the tiles that hold the object and show it better than the next wider view, closest first."""
     on_object = (True, True, *prompt.positive) if prompt.box_xyxy else prompt.positive
     points = list(compress(prompt.corners_and_points, on_object))
+    if prompt.previous:
+        points += [prompt.previous.box_xyxy[:2], prompt.previous.box_xyxy[2:]]
     if not points:
         return
     xs, ys = zip(*points, strict=True)
@@ -117,4 +127,15 @@ def _within(prompt: Prompt, window: Window, whole: Window) -> Prompt:
         box and (box[0] - x0, box[1] - y0, box[2] - x0, box[3] - y0),
         tuple(point for point, _ in kept),
         tuple(on for _, on in kept),
+        sketch=None if prompt.sketch is None else _sketch_within(prompt.sketch, window, whole),
+        previous=prompt.previous and prompt.previous.clipped(window).shifted(-x0, -y0),
+        reading=prompt.reading,
     )
+
+
+def _sketch_within(sketch: np.ndarray, window: Window, whole: Window) -> np.ndarray:
+    """Sample a grid that spans the frame at the centres of one that spans the window."""
+    centres = (np.arange(LOGIT_GRID) + 0.5) / LOGIT_GRID
+    rows = (window.y0 + centres * window.size_hw[0]) / whole.y1 * sketch.shape[0]
+    columns = (window.x0 + centres * window.size_hw[1]) / whole.x1 * sketch.shape[1]
+    return sketch[np.ix_(rows.astype(int), columns.astype(int))]

@@ -108,6 +108,6 @@ def _environment(workspace: Workspace, account: Account) -> dict[str, str]:
     }
     # The prefixed names take precedence over any bare ones in the user's shell.
     return {f"LABEL_STUDIO_{name}": value for name, value in settings.items()} | {
-        "DJANGO_SETTINGS_MODULE": "label_studio.core.settings.label_studio",
+        "DJANGO_SETTINGS_MODULE": "maskloop.studio.addon.settings",
         "no_proxy": "127.0.0.1,localhost",
     }

@@ -1,13 +1,14 @@
 """How a one-off command finds Label Studio, starting the workspace's own for a moment if need be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from maskloop.launch.own_studio import is_running, start_own_studio
 from maskloop.settings import Settings, connected
 from maskloop.studio.access import StudioAccess
-from maskloop.studio.connect import connect, split_credentials
+from maskloop.studio.connect import connect, repair_config, split_credentials
 from maskloop.studio.project import StudioProject
+from maskloop.studio.smart_tools import smart_tools
 from maskloop.workspace import Connection, Workspace
 from maskloop_core.progress import Progress, silent
 
@@ -35,14 +36,18 @@ def connect_existing(
     backend_url: str,
     order: str | None = None,
     status_url: str | None = None,
+    may_repair: Callable[[], bool] = lambda: False,
 ) -> list[str]:
     """Connect a project of the configured Label Studio, remember it, and return what was changed."""
     access = StudioAccess(settings)
     project = access.chosen_project(project_id)
     studio, project_id = project.studio, project.key.id
-    project.config().require_output()
+    changes = []
+    if not smart_tools(project.settings().label_config).work and may_repair():
+        repair_config(studio, project_id)
+        changes.append("project label_config: one class list, and smart tools on K and R")
     url, credentials = split_credentials(backend_url)
-    changes = connect(
+    changes += connect(
         studio,
         project_id,
         url,

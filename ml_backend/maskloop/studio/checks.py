@@ -5,6 +5,7 @@ from typing import Any
 
 from maskloop.studio.connect import BLOCKED_LOOPBACK, find_webhook, is_ours, list_backends, refuses_address
 from maskloop.studio.project import StudioProject
+from maskloop.studio.smart_tools import BROKEN_TOOLS, smart_tools
 from maskloop_core.errors import MaskloopError
 from maskloop_core.images import read_size_hw
 
@@ -17,12 +18,8 @@ class ProjectChecks:
         self._settings = project.settings()
 
     def config(self) -> None:
-        config = self._settings.config
-        config.require_output()
-        if not config.has_prompt_tool:
-            raise MaskloopError(
-                'The config has no smart tool; add a KeyPoint or Rectangle with smart="true".'
-            )
+        if not smart_tools(self._settings.label_config).work:
+            raise MaskloopError(f"{BROKEN_TOOLS}; run `maskloop connect --repair`.")
 
     def images(self) -> None:
         tasks, _ = self._project.tasks.find(fields="id,data", limit=_IMAGES_TRIED)

@@ -1,18 +1,19 @@
 """Pointing a Label Studio project at this backend. Safe to repeat: only what differs is changed."""
 
-from html import escape
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from maskloop.studio.addon import SCRIPTS_ROUTE
 from maskloop.studio.api import ONCE, Json, Studio, StudioError
+from maskloop.studio.instructions import instructions, updated
 from maskloop.studio.project_settings import (
     INFORMATIVE_ORDER,
     ProjectSettings,
     change_settings,
     read_settings,
 )
-from maskloop.studio.templates import INSTRUCTIONS_HEADING, instructions
+from maskloop.studio.smart_tools import repaired
 
 TITLE = "maskloop"  # also begins the version of each prediction of ours
 _SAMPLING = {"informative": INFORMATIVE_ORDER, "sequential": "Sequential sampling"}
@@ -54,6 +55,29 @@ def refuses_address(studio: Studio, url: str) -> bool:
     return False
 
 
+def loads_addon(studio: Studio) -> bool:
+    try:
+        return studio.request("GET", SCRIPTS_ROUTE) == {"addon": TITLE}
+    except StudioError:
+        return False
+
+
+def repair_config(studio: Studio, project_id: int) -> None:
+    """Make the smart tools work. Regions that exist stay as they are."""
+    with studio.sdk(f"read project {project_id}") as sdk:
+        project = sdk.projects.get(project_id)
+    has_results = bool(project.total_annotations_number or project.total_predictions_number)
+    try:
+        change_settings(
+            studio, project_id, label_config=repaired(project.label_config, has_results=has_results)
+        )
+    except StudioError as error:
+        if has_results or error.status != HTTPStatus.BAD_REQUEST:
+            raise
+        # Drafts and skipped tasks are in no counter.
+        change_settings(studio, project_id, label_config=repaired(project.label_config, has_results=True))
+
+
 def backend_fields(project_id: int, url: str, credentials: tuple[str, str] | None) -> Json:
     """Return what Label Studio needs in every write of a backend, since each write tests the connection."""
     fields: Json = {"project": project_id, "url": url, "auth_method": "BASIC_AUTH" if credentials else "NONE"}
@@ -88,9 +112,10 @@ def connect(
     if order:
         wanted["sampling"] = _SAMPLING[order]
     current = project.expert_instruction or ""
-    has_stale_link = current.startswith(INSTRUCTIONS_HEADING) and f'"{escape(status_url)}"' not in current
-    if has_stale_link or not current.strip():  # a person's own text stays
-        wanted |= {"expert_instruction": instructions(status_url), "show_instruction": True}
+    has_addon = loads_addon(studio)
+    text = updated(current, instructions(project.label_config, status_url, has_addon=has_addon))
+    if text.strip() != current.strip():  # with the add-on, a legend replaces the dialog
+        wanted |= {"expert_instruction": text, "show_instruction": not has_addon}
     if differing := {name: value for name, value in wanted.items() if getattr(project, name) != value}:
         change_settings(studio, project_id, **differing)
     for name, value in differing.items():

@@ -1,14 +1,12 @@
-"""The labelling config and the instructions of the projects that maskloop makes."""
+"""The labelling config of the projects that maskloop makes."""
 
 import re
 from collections.abc import Sequence
-from html import escape
 from xml.sax.saxutils import quoteattr
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.label_studio.config import parse_config
 
-INSTRUCTIONS_HEADING = "<h3>Labelling with maskloop</h3>"
 _COLOURS = ("#e6194b", "#4363d8", "#f58231", "#f032e6", "#42d4f4", "#ffe119", "#911eb4", "#fabed4", "#9a6324")
 _HOTKEYS = "123456789"
 
@@ -46,24 +44,6 @@ def add_classes(config: str, classes: Sequence[str]) -> str:
     new = [name for name in classes if name not in known]
     tags = "".join(f"  {_label_tag(name, index)}\n    " for index, name in enumerate(new, len(known)))
     return re.sub(r"</\w*Labels>", lambda end: tags + end[0], config, count=1)
-
-
-def instructions(status_url: str) -> str:
-    return f"""\
-{INSTRUCTIONS_HEADING}
-<p><b>1.</b> Switch on <b>Auto-Annotation</b>, below the image. Your browser remembers it.</p>
-<p><b>2.</b> Click a class, above the image (after that, its digit works too).
-Then press <b>K</b> and click objects, or <b>R</b> and drag boxes.</p>
-<p><b>3.</b> Click again to add a part; <b>Alt</b>+click removes one. Inside a box or a finished region,
-also hold <b>Ctrl</b> (<b>Cmd</b> on a Mac).</p>
-<p><b>4. Accept</b> with the tick in the bottom bar before you change class, click an object that
-touches the last, or Submit. A mask that is not accepted is lost.</p>
-<p><b>5.</b> Label every object, or tick <b>partly labelled</b>. Then <b>Submit</b>.</p>
-<br>
-<p>Soon images open pre-labelled. Click a wrong region and press <b>Backspace</b>; add what is missing.</p>
-<p><a href="{escape(status_url)}">See progress and download your dataset here.</a>
-Label Studio's own COCO and YOLO exports leave these masks out.</p>
-"""
 
 
 def _label_tag(name: str, index: int) -> str:

@@ -19,7 +19,7 @@ from maskloop_models.sam2.inputs import (
     cells_around,
     previous_inputs,
     prompt_inputs,
-    sketch_logits,
+    starting_logits,
 )
 from maskloop_models.sam2.masks import logits_to_mask
 from maskloop_models.sam2.records import GRID, LOGIT_GRID, Prompt, ScoredMask
@@ -55,10 +55,14 @@ class Decoder:
         """Look closely only at a window around the prompt, and widen it until it holds the whole mask."""
         extent_xy = np.array(prompt.corners_and_points) / size_hw[::-1] * GRID
         margin = _POINT_MARGIN_CELLS if prompt.points_xy else _BOX_MARGIN_CELLS
+        if prompt.previous:
+            mask_xy = np.reshape(prompt.previous.box_xyxy, (2, 2)) / size_hw[::-1] * GRID
+            extent_xy, margin = np.vstack([extent_xy, mask_xy]), 2 * _BOX_MARGIN_CELLS
+        start = starting_logits(prompt, size_hw)
         while True:
             window = _window_around(extent_xy, margin)
             cells = cells_around(window)
-            for [answer] in self._stages(features, size_hw, [prompt], cells):
+            for [answer] in self._stages(features, size_hw, [prompt], [start], cells):
                 covered_xy = _covered_cells_xy(answer.logits, cells)
                 if covered_xy.size and not _holds(window, _window_around(covered_xy, 1)):
                     break
@@ -76,17 +80,24 @@ class Decoder:
         for alike in by_shape.values():
             for start in range(0, len(alike), batch_size):
                 batch = alike[start : start + batch_size]
-                *_, answers = self._stages(features, size_hw, [prompts[index] for index in batch], cells)
+                chosen = [prompts[index] for index in batch]
+                starts = [starting_logits(prompt, size_hw) for prompt in chosen]
+                *_, answers = self._stages(features, size_hw, chosen, starts, cells)
                 for index, answer in zip(batch, answers, strict=True):
                     masks[index] = _scored_mask(answer, cells, _WHOLE, size_hw, prompts[index])
         return [masks[index] for index in range(len(prompts))]
 
     def _stages(
-        self, features: Features, size_hw: tuple[int, int], prompts: Sequence[Prompt], cells: Cells
+        self,
+        features: Features,
+        size_hw: tuple[int, int],
+        prompts: Sequence[Prompt],
+        starts: Sequence[np.ndarray | None],
+        cells: Cells,
     ) -> Iterator[list[_Answer]]:
         """Answer some prompts of one shape, stage by stage. The last answers are the final ones."""
         image = cell_inputs(features, cells)
-        masks = [sketch_logits(prompt, cells) for prompt in prompts]
+        masks = [None if start is None else start.take(LOGITS_OF_CELL[cells.ids]) for start in starts]
         for stage in zip(*map(stages_of, prompts), strict=True) if self.refine else [tuple(prompts)]:
             # One blank serves the whole batch, whose prompts can then share the first layer's work.
             previous = previous_inputs(masks if any(m is not None for m in masks) else [None], len(cells.ids))

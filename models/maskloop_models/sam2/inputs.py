@@ -1,5 +1,6 @@
 """The decoder network's inputs: a list of an image's cells, and prompts as points with roles."""
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -7,12 +8,14 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from maskloop_core.geometry.mask import Window
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_models.encoders import Features
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Prompt
 
 BLOCK = 4  # away from the object, one cell stands for a square of this side
 _SKETCH_SLOPE, _SKETCH_EDGE = 4, 0.45  # logits this faint leave SAM2 free to move the edge
+_PREVIOUS_SLOPE = 12
+_SAMPLES_PER_LOGIT = 3  # along a side
 
 
 def _quartered(side: int, times: int) -> np.ndarray:
@@ -68,12 +71,28 @@ def cell_inputs(features: Features, cells: Cells) -> tuple[np.ndarray, ...]:
     )
 
 
-def sketch_logits(prompt: Prompt, cells: Cells) -> np.ndarray | None:
-    """Pass the prompt's sketch off as an earlier answer, which SAM2 was trained to correct."""
+def starting_logits(prompt: Prompt, size_hw: tuple[int, int]) -> np.ndarray | None:
+    """Pass the prompt's previous mask or sketch off as an answer, (256, 256), for SAM2 to correct."""
+    if prompt.previous:
+        return _PREVIOUS_SLOPE * (_coverage(prompt.previous, size_hw) - 0.5)
     if prompt.sketch is None:
         return None
     chances = cv2.resize(prompt.sketch, (LOGIT_GRID, LOGIT_GRID), interpolation=cv2.INTER_CUBIC)
-    return _SKETCH_SLOPE * (chances.ravel()[LOGITS_OF_CELL[cells.ids].ravel()].clip(0, 1) - _SKETCH_EDGE)
+    return _SKETCH_SLOPE * (chances.clip(0, 1) - _SKETCH_EDGE)
+
+
+def _coverage(mask: Mask, size_hw: tuple[int, int]) -> np.ndarray:
+    """Return the share of each logit's pixels that a mask covers, (256, 256)."""
+    scale = np.array(size_hw[::-1] * 2) / LOGIT_GRID
+    x0, y0, x1, y1 = np.clip(mask.box_xyxy / scale, 0, LOGIT_GRID)
+    logits = Window(int(x0), int(y0), math.ceil(x1), math.ceil(y1))
+    pixels = Window(*np.rint(logits * scale).astype(int).tolist())
+    coverage = np.zeros((LOGIT_GRID, LOGIT_GRID), np.float32)
+    if min(pixels.size_hw) > 0:
+        step = max(1, int(scale.min()) // _SAMPLES_PER_LOGIT)
+        sampled = mask.within(pixels)[step // 2 :: step, step // 2 :: step].astype(np.float32)
+        coverage[logits.slices] = cv2.resize(sampled, logits.size_hw[::-1], interpolation=cv2.INTER_AREA)
+    return coverage
 
 
 def previous_inputs(masks: Sequence[np.ndarray | None], cell_count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ INPUT_PX = SAM2.input_px
 GRID = SAM2.levels["coarse"].grid
 LOGIT_GRID = SAM2.levels["fine"].grid  # mask logits along a side of the image
 MAX_POINTS = 100
+READINGS = 3  # of an ambiguous prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,9 @@ class Prompt:
     positive: tuple[bool, ...] = ()
     # A rough mask for SAM2 to improve on: chances in 0-1, on any grid that spans the image.
     sketch: np.ndarray | None = field(default=None, compare=False)
+    # The mask that the last point corrects. With it, the earlier points need no replay.
+    previous: Mask | None = None
+    reading: int | None = None  # which of SAM2's READINGS to take, in place of the likeliest
 
     def __post_init__(self) -> None:
         if len(self.points_xy) != len(self.positive):
@@ -46,7 +50,7 @@ class Prompt:
     @property
     def is_ambiguous(self) -> bool:
         """A lone point may mean a leaf, its plant or the whole row."""
-        return self.box_xyxy is None and len(self.points_xy) == 1
+        return self.box_xyxy is None and self.previous is None and len(self.points_xy) == 1
 
 
 @dataclass(frozen=True, slots=True)

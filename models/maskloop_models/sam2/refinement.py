@@ -15,6 +15,8 @@ _RIDGE = 0.05  # bounds the correction where clicks contradict each other
 
 def choose_candidate(prompt: Prompt, logits: np.ndarray, scores: np.ndarray) -> int:
     """Candidate 0 answers a prompt that is clear. The other three are readings of one that is not."""
+    if prompt.reading is not None:
+        return 1 + prompt.reading
     sure, possible = (np.count_nonzero(logits[0] > shift) for shift in (_STABILITY_SHIFT, -_STABILITY_SHIFT))
     if not prompt.is_ambiguous and sure >= _STABLE_SHARE * possible:
         return 0
@@ -26,6 +28,8 @@ def stages_of(prompt: Prompt) -> list[Prompt]:
 
     SAM2 was trained to correct its previous mask. Replaying the clicks gives it one, with no state kept.
     """
+    if prompt.previous:
+        return [prompt]
     count = len(prompt.points_xy)
     earlier = [
         Prompt(prompt.box_xyxy, prompt.points_xy[:clicks], prompt.positive[:clicks])

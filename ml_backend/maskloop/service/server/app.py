@@ -4,14 +4,15 @@ import threading
 from typing import Any
 
 import orjson
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from maskloop.service.server import addon_routes
 from maskloop.service.server.backend import Backend
+from maskloop.service.server.bodies import read_body
 from maskloop.service.server.guard import Guard
 from maskloop.service.server.messages import (
     MAX_PREDICT_BYTES,
-    MAX_REQUEST_BYTES,
     Event,
     Predict,
     Setup,
@@ -38,11 +39,11 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
 
     @app.post("/setup")
     async def setup(request: Request) -> Response:
-        return _json({"model_version": backend.setup(parse(Setup, await _read_body(request)).project_key)})
+        return _json({"model_version": backend.setup(parse(Setup, await read_body(request)).project_key)})
 
     @app.post("/predict")
     async def predict(request: Request) -> Response:
-        return await run_in_threadpool(answer, await _read_body(request, MAX_PREDICT_BYTES))
+        return await run_in_threadpool(answer, await read_body(request, MAX_PREDICT_BYTES))
 
     def answer(body: bytes) -> Response:
         message = parse(Predict, body)
@@ -51,7 +52,7 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
 
     @app.post("/webhook")
     async def webhook(request: Request) -> Response:
-        event = parse(Event, await _read_body(request))
+        event = parse(Event, await read_body(request))
         backend.fit(
             event.project_key, now=event.action == "START_TRAINING" and guard.is_authorised(request.headers)
         )
@@ -68,17 +69,8 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
         )
 
     app.include_router(status_routes(context.workspace, context.queue, metrics))
+    app.include_router(addon_routes.router)
     return app
-
-
-async def _read_body(request: Request, max_bytes: int = MAX_REQUEST_BYTES) -> bytes:
-    size_bytes, chunks = 0, []
-    async for chunk in request.stream():
-        size_bytes += len(chunk)
-        if max(size_bytes, int(request.headers.get("content-length", 0))) > max_bytes:
-            raise HTTPException(413, f"The request is larger than {max_bytes // 10**6} MB.")
-        chunks.append(chunk)
-    return b"".join(chunks)
 
 
 def _json(content: Any, status: int = 200) -> Response:

@@ -1,27 +1,28 @@
 """Label Studio's ML backend protocol, whichever web framework carries it."""
 
 import time
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from maskloop.api.encoders import load_encoders
 from maskloop.inference import interactive
+from maskloop.inference.gestures import Segment
 from maskloop.service.context import Context
 from maskloop.service.job import Job, JobKind
 from maskloop.service.prelabelling import model_version, prelabel
-from maskloop.service.server.clicks import Clicks, Draft
+from maskloop.service.server.clicks import Clicks
+from maskloop.service.server.gestures import addon_setup, answer_gesture
 from maskloop.service.server.hints import Hints
-from maskloop.service.server.messages import MAX_PROMPTS, Predict, Task
+from maskloop.service.server.messages import Interaction, Predict, Task
 from maskloop.service.status.notes import note_failure
 from maskloop.studio.api import Json
 from maskloop.studio.images import image_urls
 from maskloop.workspace import ProjectKey
-from maskloop_core.dataset import Instance
 from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.images import read_size_hw
 from maskloop_core.label_studio.config import LabelConfig, parse_config
-from maskloop_core.label_studio.results import instance_to_results, read_prompts
 from maskloop_core.progress import Progress
 from maskloop_models.sam2 import Prompt
 
@@ -64,12 +65,14 @@ class Backend:
             config.require_output()
             if context is None:
                 return self._prelabel(project, request.tasks, config)
-            return [self._click(project, request.tasks[0], config, context.result)]
+            return [self._click(project, request.tasks[0], config, context)]
         except Exception as error:
             workspace = self.context.workspace
             note_failure(
                 workspace, workspace.project(project), "A click" if context else "Pre-labelling", error
             )
+            if context and context.gesture and isinstance(error, MaskloopError):
+                return [{"error": str(error)}]  # Label Studio passes on no failure's text
             raise
 
     def _adopt(self, project: ProjectKey) -> None:
@@ -83,53 +86,40 @@ class Backend:
             note_failure(self.context.workspace, None, f"Taking on project {project.id}", error)
         self.hints.add(Job(kind=JobKind.SYNC, project=project))
 
-    def _click(self, project: ProjectKey, task: Task, config: LabelConfig, context: list[Json]) -> Json:
-        answer: Json = {
-            "result": [],
-            "score": 0.0,
-            "model_version": model_version(self.context.project(project)),
-        }
-        if not context:
+    def _click(self, project: ProjectKey, task: Task, config: LabelConfig, asked: Interaction) -> Json:
+        gesture, prompts = asked.gesture, asked.result
+        answer: Json = {"result": [], "model_version": model_version(self.context.project(project))}
+        if gesture and gesture.name == "setup":
+            return {"setup": addon_setup(config)}
+        if not (gesture or prompts):
             return answer
         urls = image_urls(task.as_json(), config.image.data_key)
-        item_index = None if None in urls else context[-1].get("item_index") or 0
+        asked_index = gesture.item_index if gesture else prompts[-1].get("item_index")
+        item_index = None if None in urls else asked_index or 0
         if not isinstance(item_index, int | None) or item_index not in urls:
             raise MaskloopError(
                 f"Task {task.id} has {len(urls)} images, so none has the index {item_index!r}."
             )
         path = self.context.access.images.fetch(urls[item_index], project, task.id)
         size_hw = read_size_hw(path)
+        segment = self._segmenter(project, path, size_hw)
+        if gesture:
+            return answer_gesture(gesture, config, size_hw, segment)
+        key = project, task.id, path
+        results = self._clicks.answer(key, prompts, task.on_screen(), config, size_hw, item_index, segment)
+        return answer | {"result": results}
 
-        def on_image(results: list[Json]) -> list[Json]:
-            return [result for result in results if (result.get("item_index") or 0) == (item_index or 0)]
-
-        if len(prompts := read_prompts(on_image(context), size_hw)) > MAX_PROMPTS:
-            raise MaskloopError(f"A click may carry {MAX_PROMPTS} prompts; accept or delete some.")
-        draft = Draft()
-        if saved := max(task.drafts, key=lambda each: each.updated_at, default=None):
-            boxes = tuple(read_prompts(on_image(saved.boxes), size_hw))
-            draft = Draft(saved.updated_at, saved.region_ids, boxes)
-
-        models = self.context.project(project)
-        encoders, close_ups = models.encoders(), models.has_close_ups
-        encoder, decoder = encoders.sam2.encoder, models.registry.decoders.best(encoders.sam2)
-        segment = partial(
-            interactive.segment, encoders.store, encoder, decoder, path, size_hw, close_ups=close_ups
-        )
-        objects = self._clicks.answer((project, task.id, path), prompts, draft, segment)
-        for target, found in objects:
-            label = dict(config.aliases).get(target.anchor.label or "", target.anchor.label)
-            if label not in config.classes:  # on accept, the editor applies the class selected then
-                label = next(iter(config.classes), "")
-            answer["result"] += instance_to_results(
-                Instance(label, found.mask, score=found.score),
-                config,
-                size_hw,
-                region_id=target.region_id,
-                item_index=item_index,
+    def _segmenter(self, project: ProjectKey, path: Path, size_hw: tuple[int, int]) -> Segment:
+        def segment(prompt: Prompt) -> Mask:
+            models = self.context.project(project)
+            encoders, close_ups = models.encoders(), models.has_close_ups
+            encoder, decoder = encoders.sam2.encoder, models.registry.decoders.best(encoders.sam2)
+            (found,) = interactive.segment(
+                encoders.store, encoder, decoder, path, size_hw, [prompt], close_ups=close_ups
             )
-            answer["score"] += found.score / len(objects)
-        return answer
+            return found.mask
+
+        return segment
 
     def _prelabel(
         self, project: ProjectKey, tasks: list[Task], config: LabelConfig

@@ -1,10 +1,10 @@
 """The parts of Label Studio's requests that the backend reads.
 
-A click carries every region of its task, often a megabyte of coordinates. They are skipped, not parsed.
+A click carries every region of its task, often megabytes of coordinates. Only those on screen are parsed.
 """
 
 from datetime import datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -16,61 +16,75 @@ from maskloop_core.errors import MaskloopError
 MAX_PREDICT_BYTES = 256_000_000  # every annotation and prediction of up to thousands of tasks
 MAX_REQUEST_BYTES = 16_000_000
 MAX_PROMPTS = 200
+MAX_RESULTS = 50_000
 MAX_TASKS = 100_000
 
 
-class BoxFields(Struct, omit_defaults=True):
-    """What a region's value holds if the region is a box."""
+class Saved(Struct):
+    """A draft, an annotation or a prediction."""
 
-    x: Any = None
-    y: Any = None
-    width: Any = None
-    height: Any = None
-    rotation: Any = None
-    labels: Any = None
-    rectanglelabels: Any = None
-
-
-class DraftRegion(Struct):
-    id: str | int = ""
-    type: str = ""
-    from_name: str = ""
-    item_index: int | None = None
-    value: BoxFields | None = None
-
-
-class SavedDraft(Struct):
+    id: int = 0
     updated_at: str = ""
-    result: list[DraftRegion] | None = None
+    was_cancelled: bool = False
+    result: Raw = Raw(b"[]")
 
     @property
-    def region_ids(self) -> frozenset[str]:
-        return frozenset(str(region.id) for region in self.result or ())
-
-    @property
-    def boxes(self) -> list[Json]:
-        boxes = [region for region in self.result or () if region.value and region.value.height is not None]
-        return msgspec.to_builtins(boxes[-2 * MAX_PROMPTS :])
+    def results(self) -> list[Json]:
+        return parse(list[Json], self.result) if bytes(self.result) != b"null" else []
 
 
 class Task(Struct):
     data: Json
     id: Annotated[int, Meta(ge=0)] = 0
-    drafts: list[SavedDraft] = msgspec.field(default_factory=list)
+    drafts: list[Saved] = msgspec.field(default_factory=list)
+    annotations: list[Saved] = msgspec.field(default_factory=list)
     predictions: Raw = Raw(b"[]")
+
+    def on_screen(self) -> Saved:
+        """Return what the labeller most likely has open, as it was a few seconds ago."""
+        submitted = [each for each in self.annotations if not each.was_cancelled]
+        candidates = self.drafts or submitted or parse(list[Saved], self.predictions)
+        return max(candidates, key=lambda each: (each.updated_at, each.id), default=Saved())
 
     def as_json(self, *, with_predictions: bool = False) -> Json:
         predictions = parse(list[Json], self.predictions) if with_predictions else []
         return {"id": self.id, "data": self.data, "predictions": predictions}
 
 
-class Context(Struct):
+class Memo(Struct):
+    """The prompt behind the last edit, in pixels. The add-on only hands it back."""
+
+    box_xyxy: tuple[float, float, float, float] | None
+    points_xy: tuple[tuple[float, float], ...]
+    positive: tuple[bool, ...]
+
+
+class Gesture(Struct):
+    """A question of the editor add-on."""
+
+    name: str
+    points: list[tuple[float, float]] = msgspec.field(default_factory=list)  # in percent
+    label: str | None = None
+    new_id: str = "sam"
+    regions: Annotated[list[Json], Meta(max_length=MAX_RESULTS)] = msgspec.field(default_factory=list)
+    locked: frozenset[str] = frozenset()
+    selected: str | None = None
+    latest: str | None = None
+    memo: Memo | None = None
+    item_index: int | None = None
+    reading: Annotated[int, Meta(ge=0)] = 0
+
+
+class Interaction(Struct):
+    """Either the add-on's gesture, or the prompts of Label Studio's own smart tools."""
+
+    gesture: Gesture | None = None
     # A prompt comes as two results.
     result: Annotated[list[Json], Meta(max_length=2 * MAX_PROMPTS)] = msgspec.field(default_factory=list)
 
 
 class Params(Struct, frozen=True):
-    context: Context | None = None  # None asks for pre-labels
+    context: Interaction | None = None  # None asks for pre-labels
 
 
 class Setup(Struct):
@@ -85,6 +99,14 @@ class Predict(Setup):
     tasks: Annotated[list[Task], Meta(min_length=1, max_length=MAX_TASKS)]
     label_config: str
     params: Params = Params()
+
+
+class ExportBatch(Struct):
+    """Tasks on their way from Label Studio's Export button to its converter."""
+
+    tasks: list[Json]
+    label_config: str
+    as_boxes: bool = False
 
 
 class EventProject(Struct):

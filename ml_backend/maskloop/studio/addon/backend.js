@@ -1,0 +1,54 @@
+/** Talking to maskloop through Label Studio, whose login is then the only one needed. */
+
+const root = window.APP_SETTINGS?.hostname ?? "";
+
+/** @param {string} path @param {object} [body] */
+async function call(path, body) {
+  const post = {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
+  const response = await fetch(root + path, body && post).catch(() => null);
+  if (!response) throw new Error("Label Studio does not answer.");
+  if (!response.ok) throw new Error(`Label Studio answered with status ${response.status}.`);
+  return response.json();
+}
+
+export class Backend {
+  /** @param {number} id @param {boolean} isTitledOurs */
+  constructor(id, isTitledOurs) {
+    this.id = id;
+    this.isTitledOurs = isTitledOurs;
+  }
+
+  /** Find the model to which Label Studio would send the open project's clicks. */
+  static async find() {
+    const project = location.pathname.match(/\/projects\/(\d+)/)?.[1];
+    /** @type {{id: number, title: string, is_interactive: boolean}[]} */
+    const models = project ? await call(`/api/ml/?project=${project}`) : [];
+    const model = models.find((each) => each.is_interactive);
+    return model && new Backend(model.id, model.title.startsWith("maskloop"));
+  }
+
+  /** @param {number} task @returns {Promise<Setup | undefined>} nothing, if the model is not maskloop */
+  async setup(task) {
+    return (await this.#send(task, { name: "setup" })).setup;
+  }
+
+  /** @param {number} task @param {Question} question @returns {Promise<Answer>} */
+  ask(task, question) {
+    return this.#send(task, question);
+  }
+
+  /** @param {number} task @param {object} gesture */
+  async #send(task, gesture) {
+    const { data } = await call(`/api/ml/${this.id}/interactive-annotating?gesture`, {
+      task,
+      context: { gesture },
+    });
+    if (!data) throw new Error("maskloop does not answer; `maskloop doctor` tells why.");
+    if (data.error) throw new Error(data.error);
+    return data;
+  }
+}

@@ -1,0 +1,251 @@
+/** The open annotation. No other module touches the insides of Label Studio's editor. */
+
+const KNOWN_RELEASE = /^1\.23\./;
+const NEIGHBOURS = 12;
+
+export const release = window.APP_SETTINGS?.version?.release ?? "of unknown version";
+export const isKnownRelease = KNOWN_RELEASE.test(release);
+
+/** The editor's store, while an editor is on the page. */
+export function currentStore() {
+  return window.Htx?.task && document.querySelector(".lsf-editor") ? window.Htx : undefined;
+}
+
+/** Where the legend goes. */
+export function editorPane() {
+  return document.querySelector(".lsf-editor .lsf-main-content");
+}
+
+/** Let `check` delay or refuse each Submit and Update. @param {Store} store @param {() => Promise<boolean>} check */
+export function beforeSubmit(store, check) {
+  store.events.on("beforeSaveAnnotation", check);
+}
+
+/** @param {Box | null | undefined} box unknown while a bitmask loads @param {Point[]} points */
+function distance(box, points) {
+  if (!box) return 0;
+  const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
+  const dx = Math.max(box.left - Math.max(...xs), Math.min(...xs) - box.right, 0);
+  const dy = Math.max(box.top - Math.max(...ys), Math.min(...ys) - box.bottom, 0);
+  return Math.hypot(dx, dy);
+}
+
+export class Editor {
+  /** @param {Store} store @param {Annotation} annotation @param {Setup} setup */
+  constructor(store, annotation, setup) {
+    this.store = store;
+    this.annotation = annotation;
+    this.setup = setup;
+    this.task = store.task?.id ?? 0;
+    this.image = /** @type {ImageTag} */ (annotation.names.get(setup.image));
+    const list = /** @type {{tiedChildren: LabelTag[]} | undefined} */ (
+      annotation.names.get(setup.labels ?? "")
+    );
+    this.labels = (list?.tiedChildren ?? []).filter((label) => label.value);
+    this.leaveHandTool();
+  }
+
+  /** @param {Store} store @param {Setup} setup */
+  static open(store, setup) {
+    const annotation = store.annotationStore?.selected;
+    if (!annotation || annotation.isReadOnly() || store.annotationStore?.viewingAll) return undefined;
+    return annotation.names.has(setup.image) ? new Editor(store, annotation, setup) : undefined;
+  }
+
+  get isOpen() {
+    const annotations = currentStore()?.annotationStore;
+    return annotations?.selected === this.annotation && !annotations.viewingAll;
+  }
+
+  /** The element that shows the image, once it does. */
+  get stage() {
+    const content = this.isOpen && this.image.imageIsLoaded ? this.image.stageRef?.content : undefined;
+    return content?.isConnected ? content : undefined;
+  }
+
+  /** From percent to pixels of the stage, through zoom, pan and rotation. */
+  get matrix() {
+    const { stageRef, stageWidth, stageHeight } = this.image;
+    const view = new DOMMatrix(stageRef?.getAbsoluteTransform().getMatrix());
+    return view.scale(stageWidth / 100, stageHeight / 100);
+  }
+
+  /** @param {MouseEvent} event @returns {Point} */
+  pointOf(event) {
+    const { x, y } = this.matrix.inverse().transformPoint(this.#onStage(event));
+    return [x, y];
+  }
+
+  /** An object that stands for the present step of the history. Undo and redo return to the same ones. */
+  get step() {
+    const { history, undoIdx } = this.annotation.history;
+    return history[undoIdx] ?? history;
+  }
+
+  get itemIndex() {
+    return this.image.multiImage ? this.image.currentImage : undefined;
+  }
+
+  get selection() {
+    return this.annotation.selectedRegions.map((region) => region.cleanId);
+  }
+
+  /** One of Label Studio's own tools has the pointer. Its smart tools only ever made prompts. */
+  get usesHandTool() {
+    const tool = this.image.getToolsManager().findSelectedTool();
+    return Boolean(tool && !tool.dynamic) || this.annotation.isLinkingMode;
+  }
+
+  leaveHandTool() {
+    const tools = this.image.getToolsManager();
+    if (!tools.findSelectedTool()?.isDrawing) tools.unselectAll();
+  }
+
+  /** The class that is lit in the list. While regions are selected, that is theirs. */
+  get litClass() {
+    return this.labels.find((label) => label.selected)?.value ?? undefined;
+  }
+
+  set litClass(name) {
+    for (const label of this.labels) label.setSelected(label.value === name);
+  }
+
+  /** Whether any region might lie under a point. @param {Point} point */
+  mayHit(point) {
+    return this.image.regs.some((region) => !region.hidden && !distance(region.bboxCoords, [point]));
+  }
+
+  /**
+   * The visible regions that a gesture can concern: those around its points, or all if it has none.
+   * @param {Point[]} points @param {(string | undefined)[]} ids of regions to include in any case
+   */
+  regionsAround(points, ids) {
+    const regions = this.image.regs
+      .filter((region) => !region.hidden && !region.incomplete)
+      .map((region) => ({ region, away: points.length ? distance(region.bboxCoords, points) : 0 }))
+      .sort((a, b) => a.away - b.away)
+      .filter(({ region, away }, rank) => !away || rank < NEIGHBOURS || ids.includes(region.cleanId))
+      .map(({ region }) => region);
+    return {
+      regions: regions.flatMap((region) => region.results.flatMap((result) => result.serialize() ?? [])),
+      locked: regions.filter((region) => region.isReadOnly()).map((region) => region.cleanId),
+    };
+  }
+
+  /**
+   * Add, replace and remove regions as one step of the history. A replaced region keeps its place in the
+   * list, its relations and its children.
+   * @param {Result[]} put @param {string[]} remove @param {string | null} [heir] takes over from the removed
+   */
+  change(put, remove, heir) {
+    const { annotation } = this;
+    const { areas, relationStore } = annotation;
+    const successor = (/** @type {string} */ id) =>
+      heir && remove.some((each) => this.#key(each) === id) ? this.#key(heir) : id;
+    const old = [...new Set([...put.map(({ id }) => id), ...remove])].flatMap((id) => this.#find(id) ?? []);
+    const places = new Map(old.map((region) => [region.cleanId, region.ouid]));
+    const selected = old.find((region) => region.inSelection)?.id;
+    const children = annotation.regions
+      .filter((region) => old.some(({ id }) => [id, id.split("#")[0]].includes(region.parentID ?? "")))
+      .map(({ id, parentID }) => ({ id, parent: successor(this.#key(parentID?.split("#")[0] ?? "")) }));
+    const relations = relationStore.relations
+      .filter(({ node1, node2 }) => old.includes(node1) || old.includes(node2))
+      .map(({ node1, node2, direction, labels }) => {
+        return {
+          from: successor(node1.id),
+          to: successor(node2.id),
+          direction,
+          labels: labels && [...labels],
+        };
+      });
+
+    this.#atOnce(() => {
+      annotation.unselectAreas();
+      for (const region of old) annotation.deleteRegion(region);
+      for (const result of put) {
+        const create = (/** @type {object} */ fields) =>
+          areas.put({ ...fields, ouid: places.get(result.id) });
+        annotation.deserializeSingleResult(result, (id) => areas.get(id), create);
+      }
+      for (const { id, parent } of children) {
+        if (areas.has(parent) && parent !== id) areas.get(id)?.setParentID(parent);
+      }
+      for (const { from, to, direction, labels } of relations) {
+        if (areas.has(from) && areas.has(to) && from !== to) {
+          relationStore.deserializeRelation(from, to, direction, labels);
+        }
+      }
+    });
+    const survivor = selected && areas.get(successor(selected));
+    if (survivor) annotation.selectArea(survivor);
+  }
+
+  /** Select one region, or none. @param {string | null} [id] */
+  select(id) {
+    const region = id && this.#find(id);
+    if (region) this.annotation.selectArea(region);
+    else this.annotation.unselectAreas();
+  }
+
+  /** The points and boxes that were left behind in a draft made without the add-on. */
+  get leftoverPrompts() {
+    return this.annotation.regions
+      .filter(({ results }) =>
+        results.some(({ from_name }) => this.setup.prompt_controls.includes(from_name.name)),
+      )
+      .map((region) => region.cleanId);
+  }
+
+  /** A Submit stops drafts from being saved, even if it is then refused. */
+  resumeDrafts() {
+    this.#atOnce(() => {
+      this.annotation.submissionStarted = 0;
+    });
+  }
+
+  /** The part of the selected polygon under the pointer. @param {MouseEvent} event */
+  handleAt(event) {
+    const node = this.selection.length ? this.image.stageRef?.getIntersection(this.#onStage(event)) : null;
+    if (node?.name().startsWith("anchor_")) return { isVertex: true, node };
+    return node?.getParent().name().startsWith("border_")
+      ? { isVertex: false, node: node.getParent() }
+      : undefined;
+  }
+
+  /** The editor lets a vertex be dragged only under a tool, so stand in for one until the button is released. */
+  allowVertexDrag() {
+    const tools = this.image.getToolsManager();
+    const standIn = { dynamic: true, canInteractWithRegions: true, event() {}, enable() {}, disable() {} };
+    tools.findSelectedTool = () => standIn;
+    const restore = () => setTimeout(() => Reflect.deleteProperty(tools, "findSelectedTool"));
+    addEventListener("mouseup", restore, { once: true, capture: true });
+  }
+
+  /**
+   * The annotation can be written only during one of its actions, and records its history when that ends.
+   * `traverseTree` is the action that calls back.
+   * @param {() => void} work
+   */
+  #atOnce(work) {
+    this.annotation.traverseTree(() => {
+      work();
+      return "stop";
+    });
+  }
+
+  /** @param {string} id */
+  #key(id) {
+    return `${id}#${this.annotation.id}`;
+  }
+
+  /** Regions drawn by hand since the page loaded are filed under their bare ids. @param {string} id */
+  #find(id) {
+    return this.annotation.areas.get(this.#key(id)) ?? this.annotation.areas.get(id);
+  }
+
+  /** @param {MouseEvent} event */
+  #onStage(event) {
+    const { left, top } = this.image.stageRef?.content.getBoundingClientRect() ?? { left: 0, top: 0 };
+    return { x: event.clientX - left, y: event.clientY - top };
+  }
+}

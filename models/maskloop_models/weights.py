@@ -10,7 +10,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
 from maskloop_models.privacy import anonymous_hub
 
-_CONFIG, _TENSORS = "config.json", "model.safetensors"
+_CONFIG_FILE, TENSORS_FILE = "config.json", "model.safetensors"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Weights:
 
     @property
     def tensors(self) -> Path:
-        return self.folder / _TENSORS
+        return self.folder / TENSORS_FILE
 
 
 def find_weights(name_or_folder: str | Path, progress: Progress) -> Weights:
@@ -28,10 +28,10 @@ def find_weights(name_or_folder: str | Path, progress: Progress) -> Weights:
     folder = Path(name_or_folder).expanduser()
     if not folder.is_dir():
         folder = _from_hub(str(name_or_folder), progress)
-    for name in (_CONFIG, _TENSORS):
+    for name in (_CONFIG_FILE, TENSORS_FILE):
         if not (folder / name).is_file():
             raise MaskloopError(f"{folder} has no {name}; give a copy of the model's folder on the hub.")
-    return Weights(folder, short_digest(folder / _TENSORS))
+    return Weights(folder, short_digest(folder / TENSORS_FILE))
 
 
 def short_digest(path: Path) -> str:
@@ -59,7 +59,7 @@ def _from_hub(name: str, progress: Progress) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
-        for file in (_CONFIG, _TENSORS):
+        for file in (_CONFIG_FILE, TENSORS_FILE):
             path = try_to_load_from_cache(name, file)
             if not isinstance(path, str):
                 progress(f"Downloading {name}", 0, 0)
@@ -68,6 +68,6 @@ def _from_hub(name: str, progress: Progress) -> Path:
     except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
         raise MaskloopError(
             f"{name} is not a folder and cannot be downloaded ({type(error).__name__}); check the name and "
-            f"the connection, or give a folder that holds {_CONFIG} and {_TENSORS}."
+            f"the connection, or give a folder that holds {_CONFIG_FILE} and {TENSORS_FILE}."
         ) from error
     return Path(str(path)).parent

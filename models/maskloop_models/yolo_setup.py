@@ -11,6 +11,8 @@ dataset checks, none of which maskloop uses.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -18,6 +20,7 @@ import platformdirs
 import torch
 from PIL import Image
 
+from maskloop_core.errors import MaskloopError
 from maskloop_models.privacy import without_telemetry
 
 __all__ = [
@@ -31,6 +34,7 @@ __all__ = [
     "Segment",
     "initialize_weights",
     "make_anchors",
+    "read_checkpoint",
     "torch_safe_load",
     "v8DetectionLoss",
     "v8SegmentationLoss",
@@ -62,3 +66,16 @@ with without_telemetry, _contained():
     from ultralytics.utils.loss import v8DetectionLoss, v8SegmentationLoss
     from ultralytics.utils.tal import make_anchors
     from ultralytics.utils.torch_utils import initialize_weights
+
+
+def read_checkpoint(path: Path) -> Any:
+    """Return the model in a checkpoint, in float32. Only Ultralytics' and PyTorch's layers are unpickled."""
+    if not path.is_file():  # or else Ultralytics would look for it online
+        raise MaskloopError(f"{path} does not exist; name a file of Ultralytics weights.")
+    try:
+        checkpoint, _ = torch_safe_load(path.resolve(), safe_only=True)
+        return (checkpoint.get("ema") or checkpoint["model"]).float()
+    except Exception as error:  # the loader passes on whatever unpickling raises
+        raise MaskloopError(
+            f"{path} is not an Ultralytics checkpoint ({type(error).__name__}); name one like yolo11n-seg.pt."
+        ) from error

@@ -1,8 +1,8 @@
-"""The state of an unfinished training, and the weights that a fine-tuning starts from."""
+"""The state of an unfinished training."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from maskloop_core.files import staged
-from maskloop_models.segmenters.run import Run, SegmenterConfig
 
 Row = dict[str, float]  # one epoch of the history
 
@@ -31,22 +30,3 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         with staged(path) as aside:
             torch.save(vars(self), aside)
-
-
-def inherited_weights(parent: Run, config: SegmenterConfig, fresh: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Take the parent's weights. In the layers with a row for each class, rows follow the classes' names."""
-    old = parent.load_network().state_dict()
-    wider = replace(config, classes=(*config.classes, "")).build_network().state_dict()
-    background = [None] if config.semantic else []
-    old_rows, new_rows = [*background, *parent.config.classes], [*background, *config.classes]
-    weights = {}
-    for name, tensor in fresh.items():
-        per_class = wider[name].shape[:1] != tensor.shape[:1] and len(tensor) == len(new_rows)
-        if per_class and old[name].shape[1:] == tensor.shape[1:] and len(old[name]) == len(old_rows):
-            known = dict(zip(old_rows, old[name], strict=True))
-            weights[name] = torch.stack(
-                [known.get(label, row) for label, row in zip(new_rows, tensor, strict=True)]
-            )
-        else:
-            weights[name] = old[name] if old[name].shape == tensor.shape else tensor
-    return weights

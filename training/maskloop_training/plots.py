@@ -89,6 +89,7 @@ def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path
         )
         margins = ((0, 4), (0, _THUMBNAIL_PX + 4 - width), (0, 0))
         rows.append(np.hstack([np.pad(cell, margins, constant_values=255) for cell in pair]))
+    path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.vstack(rows)).save(path, quality=90)
 
 

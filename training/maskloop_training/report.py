@@ -25,6 +25,7 @@ from maskloop_models.segmenters.run import Run, SegmenterConfig
 from maskloop_training import plots
 from maskloop_training.data.selection import fully_outlined
 from maskloop_training.evaluation import compare, confusion_of_pixels
+from maskloop_training.private import private_folder
 from maskloop_training.records import digests_trained_on
 
 _TIMING_S = 2.0
@@ -101,7 +102,7 @@ def evaluate(
         name: float(np.mean([value for scores in classes.values() if (value := scores[name]) is not None]))
         for name in next(iter(classes.values()))
     }
-    plots.plot_predictions(predictor, samples, folder / "predictions.jpg")
+    plots.plot_predictions(predictor, samples, picture_path(run, folder))
     facts = {
         "model": config.model,
         "variant": config.variant,
@@ -115,6 +116,14 @@ def evaluate(
     stored = {"version": 1, **facts, "mean": mean, "classes": classes}
     write_atomically(folder / "metrics.json", json.dumps(stored, indent=2, ensure_ascii=False).encode())
     return Evaluation(facts, mean, classes)
+
+
+def picture_path(run: Run, folder: Path) -> Path:
+    """Where an evaluation into `folder` shows its predictions, which must not be inside the run."""
+    inside, own = folder.resolve(), run.folder.resolve()
+    if inside.is_relative_to(own):
+        folder = private_folder(run.folder) / inside.relative_to(own)
+    return folder / "predictions.jpg"
 
 
 def network_cost(config: SegmenterConfig) -> dict[str, float]:

@@ -21,16 +21,18 @@ from maskloop_models.segmenters.framing import SIZE_STEP
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import CONFIG_FILE, Run, SegmenterConfig
 from maskloop_training import plots
-from maskloop_training.checkpoint import Checkpoint, inherited_weights
+from maskloop_training.checkpoint import Checkpoint
 from maskloop_training.data.batches import Batches
 from maskloop_training.data.selection import training_and_validation
 from maskloop_training.data.tiles import prepare_tiles, typical_hw
 from maskloop_training.devices import parse_devices
 from maskloop_training.distributed import run_plan
 from maskloop_training.evaluation import compare
+from maskloop_training.inheritance import Parent
 from maskloop_training.monitor import Monitor
+from maskloop_training.private import private_folder, write_samples
 from maskloop_training.recipe import Recipe, Situation, method_of
-from maskloop_training.records import write_record, write_samples
+from maskloop_training.records import write_record
 from maskloop_training.trainer import TrainingPlan
 
 CPU_IMGSZ = 320
@@ -66,10 +68,10 @@ def train(
             f"{folder} already holds a trained model; choose another --out, and add --from to build on it."
         )
     devices = parse_devices(settings.device)
-    parent = Run.open(settings.start_from) if settings.start_from else None
+    parent = Parent.open(settings.start_from) if settings.start_from else None
     notes = Notes()
     training, validation = training_and_validation(dataset, settings.seed, notes, progress)
-    config = _config(training, settings, parent, on_gpu=devices[0].type == "cuda")
+    config = _config(training, settings, parent.config if parent else None, on_gpu=devices[0].type == "cuda")
     for line in notes.summary():
         say(line)
 
@@ -83,7 +85,7 @@ def train(
                 folder, asdict(settings), plan.recipe, training.samples, validation, settings.start_from
             )
             write_samples(folder, plan.batches.tiles)
-            plots.plot_training_tiles(plan.batches, folder / "training-views.jpg")
+            plots.plot_training_tiles(plan.batches, private_folder(folder) / "training-views.jpg")
             say(
                 f"{config.model}: {len(training.samples)} training and {len(validation)} validation images, "
                 f"{plan.recipe.epochs} epochs at {config.imgsz} px on {', '.join(map(str, devices))}"
@@ -97,16 +99,16 @@ def train(
 
 
 def _config(
-    training: Dataset, settings: TrainingSettings, parent: Run | None, on_gpu: bool
+    training: Dataset, settings: TrainingSettings, parent: SegmenterConfig | None, on_gpu: bool
 ) -> SegmenterConfig:
-    variant = settings.variant or (parent.config.variant if parent else FULL)
-    if parent and (parent.config.model, parent.config.variant) != (settings.model, variant):
+    variant = settings.variant or (parent.variant if parent else FULL)
+    if parent and (parent.model, parent.variant) != (settings.model, variant):
         raise MaskloopError(
-            f"{parent.folder} is {parent.config.model} ({parent.config.variant}); fine-tune it as that model."
+            f"{settings.start_from} is {parent.model} ({parent.variant}); fine-tune it as that model."
         )
     architecture = find_architecture(settings.model, variant)
     usual_imgsz = architecture.paper_imgsz if on_gpu or settings.paper_recipe else CPU_IMGSZ
-    imgsz = settings.imgsz or (parent.config.imgsz if parent else usual_imgsz)
+    imgsz = settings.imgsz or (parent.imgsz if parent else usual_imgsz)
     if imgsz % SIZE_STEP or not SMALLEST_IMGSZ <= imgsz <= LARGEST_IMGSZ:
         nearest = min(LARGEST_IMGSZ, max(SMALLEST_IMGSZ, round(imgsz / SIZE_STEP) * SIZE_STEP))
         raise MaskloopError(
@@ -147,7 +149,7 @@ def _adjusted(recipe: Recipe, settings: TrainingSettings) -> Recipe:
 
 
 def _start_or_resume(
-    plan: TrainingPlan, settings: TrainingSettings, parent: Run | None, say: Callable[[str], None]
+    plan: TrainingPlan, settings: TrainingSettings, parent: Parent | None, say: Callable[[str], None]
 ) -> None:
     labels = [tile.instances for tile in plan.batches.tiles]
     description = repr((plan.config, plan.recipe, replace(settings, device=""), labels))
@@ -163,7 +165,8 @@ def _start_or_resume(
     torch.manual_seed(settings.seed)
     network = plan.config.build_network()
     if parent:
-        network.load_state_dict(inherited_weights(parent, plan.config, network.state_dict()))
+        loaded, layers = parent.load_into(network, plan.config)
+        say(f"Loaded {loaded} of {layers} layers from {parent.path}")
     elif settings.pretrained and (load_pretrained := method_of(plan.config.model).load_pretrained):
         load_pretrained(network)
     Checkpoint(fingerprint, network.state_dict()).save(plan.checkpoint)
@@ -177,7 +180,7 @@ def _finish(plan: TrainingPlan, folder: Path, shown: tuple[Sample, ...]) -> Run:
     if not config.semantic:
         matches = Matches.of(compare(Predictor(config, runtime), plan.validation))
         config = replace(config, min_score=matches.best(config.min_score, "f1").threshold)
-    plots.plot_predictions(Predictor(config, runtime), shown, folder / "predictions.jpg")
+    plots.plot_predictions(Predictor(config, runtime), shown, private_folder(folder) / "predictions.jpg")
     run = Run(folder, config)
     run.save(network)
     return run

@@ -1,21 +1,14 @@
-"""Converting the networks to OpenVINO.
+"""Converting the networks to OpenVINO."""
 
-Run as a program, it takes the folder to make, the weights' folder and perhaps a tuned decoder's.
-"""
-
-import os
-import sys
-import threading
 from pathlib import Path
 
 import numpy as np
 
-from maskloop_core.errors import MaskloopError
-from maskloop_core.files import staged
 from maskloop_core.geometry.mask import Window
 from maskloop_models.encoders import SAM2, Features
 from maskloop_models.runtimes.openvino_conversion import convert_checked, patchwork
 from maskloop_models.runtimes.pytorch import TorchGraph
+from maskloop_models.sam2.child_process import serve_parent
 from maskloop_models.sam2.decoder_network import DecoderNetwork
 from maskloop_models.sam2.encoder import Encoder
 from maskloop_models.sam2.encoder_network import EncoderNetwork
@@ -51,25 +44,15 @@ def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -
     convert_checked(network, example, shapes, folder / DECODER_FILE)
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # the parent holds this pipe open and never writes
-    os._exit(1)
-
-
-def main(target: Path, source: Path, tuned: Path | None = None) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    try:
-        encoder, decoder = EncoderNetwork(read_model(source)), read_decoder(source, tuned)
-        with staged(target) as folder:
-            folder.mkdir()
-            if tuned:
-                features = Encoder("", TorchGraph(encoder, "cpu")).encode(patchwork(INPUT_PX))
-            else:
-                features = convert_encoder(encoder, folder)
-            convert_decoder(decoder, features, folder)
-    except (MaskloopError, OSError) as error:
-        sys.exit(str(error))
+def convert(folder: Path, source: Path, tuned: Path | None = None) -> None:
+    """Write both graphs, or a tuned decoder's alone."""
+    encoder, decoder = EncoderNetwork(read_model(source)), read_decoder(source, tuned)
+    if tuned:
+        features = Encoder("", TorchGraph(encoder, "cpu")).encode(patchwork(INPUT_PX))
+    else:
+        features = convert_encoder(encoder, folder)
+    convert_decoder(decoder, features, folder)
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    serve_parent(convert)

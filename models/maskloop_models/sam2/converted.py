@@ -1,18 +1,14 @@
 """SAM2's networks as OpenVINO's graphs, which is how a CPU is used."""
 
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
-from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress, silent
 from maskloop_models.runtimes import Graph
 from maskloop_models.runtimes.openvino_graph import OpenVinoGraph
 from maskloop_models.runtimes.openvino_setup import RELEASE, native_precision
+from maskloop_models.sam2.child_process import make_in_child
 from maskloop_models.sam2.manifest import DECODER_FILE, DECODER_TENSORS, ENCODER_FILE
 from maskloop_models.weights import Weights, short_digest
 
@@ -45,22 +41,5 @@ class ConvertedNetworks:
 def _converted(target: Path, sources: list[Path], progress: Progress) -> Path:
     if not target.is_dir():
         progress("Converting SAM2 for this CPU (first run only)", 0, 0)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.parent / "converting.lock"):
-            for abandoned in target.parent.glob(".partial-*"):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            if not target.is_dir():
-                _convert_in_child(target, sources)
+        make_in_child("maskloop_models.sam2.conversion", target, sources)
     return target
-
-
-def _convert_in_child(target: Path, sources: list[Path]) -> None:
-    """Keep PyTorch, and the gigabytes that tracing takes, out of this process."""
-    command = [sys.executable, "-P", "-m", "maskloop_models.sam2.conversion", *map(str, [target, *sources])]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as child:
-        assert child.stdout
-        last_words = child.stdout.read().decode(errors="replace").strip().rpartition("\n")[2]
-        if child.wait():
-            cause = last_words or "It was killed; free some memory and try again."
-            raise MaskloopError(f"Converting SAM2 failed. {cause}")

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from platformdirs import user_cache_path
 from safetensors import safe_open
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress, silent
 from maskloop_models.runtimes.devices import choose_device
+from maskloop_models.sam2.child_process import make_in_child
 from maskloop_models.sam2.converted import ConvertedNetworks
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.encoder import Encoder
@@ -67,19 +69,18 @@ def load_sam2(
     threads: int | None = None,
     progress: Progress = silent,
 ) -> Sam2:
-    """Load any size of SAM2.1.
+    """Load any size of SAM2.1, from the hub, a copy of a hub folder, or a checkpoint of Meta's own code.
 
     The device "cpu" means OpenVINO, on `threads` threads or all cores. "cuda", "cuda:N", "mps" and
     "torch-cpu" mean PyTorch, and "auto" takes a GPU if there is one.
     """
-    path = Path(name_or_folder).expanduser()
-    if path.suffix in {".pt", ".pth"}:
-        raise MaskloopError(
-            f"{path.name} is a checkpoint for Meta's own code, which maskloop does not load; "
-            f"name the same weights on the Hugging Face hub: {_hub_name(path.stem)}."
-        )
+    path, device = Path(name_or_folder).expanduser(), choose_device(device)
+    if path.is_file() or path.suffix in {".pt", ".pth"}:
+        path = _find_checkpoint(path)
+        weights = find_weights(_rewritten(path, progress), progress)
+    else:
+        weights = find_weights(name_or_folder, progress)
     name = str(path.resolve() if path.exists() else name_or_folder)
-    device, weights = choose_device(device), find_weights(name, progress)
     networks: ConvertedNetworks | TorchNetworks
     if device == "cpu":
         networks = ConvertedNetworks(weights, threads, progress)
@@ -96,6 +97,24 @@ def load_sam2(
 
 def _encoder_key(weights: Weights, precision: str) -> str:
     return f"sam2.1-{weights.digest}-{precision}"
+
+
+def _find_checkpoint(path: Path) -> Path:
+    for candidate in (path, "checkpoints" / path):  # the latter is where Label Studio's stock backend looks
+        if candidate.is_file():
+            return candidate
+    raise MaskloopError(
+        f"{path} does not exist; give its full path, or name the weights on the Hugging Face hub: "
+        f"{_hub_name(path.stem)}."
+    )
+
+
+def _rewritten(checkpoint: Path, progress: Progress) -> Path:
+    folder = user_cache_path("maskloop") / "sam2-checkpoints-v1" / short_digest(checkpoint)
+    if not folder.is_dir():
+        progress(f"Reading {checkpoint.name} (first run only)", 0, 0)
+        make_in_child("maskloop_models.sam2.checkpoint", folder, [checkpoint])
+    return folder
 
 
 def _hub_name(checkpoint: str) -> str:

@@ -54,7 +54,7 @@ def test_a_local_folder_shares_the_hub_models_key(sam):
         ("sam2.1_l.pt", "large"),
     ],
 )
-def test_metas_checkpoint_is_answered_with_the_hub_name(checkpoint, size):
+def test_a_missing_checkpoint_is_answered_with_the_hub_name(checkpoint, size):
     with pytest.raises(MaskloopError, match=f"facebook/sam2.1-hiera-{size}"):
         load_sam2(checkpoint)
 

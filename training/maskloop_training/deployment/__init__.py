@@ -1,5 +1,6 @@
 """Writing a run's model for other runtimes. A file takes its place only after it has agreed with PyTorch."""
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,18 +10,21 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.images import Pixels
 from maskloop_core.progress import Progress, silent
 from maskloop_models.runtimes import open_file
-from maskloop_models.runtimes.openvino_conversion import convert_onnx
+from maskloop_models.runtimes.openvino_conversion import convert_onnx, patchwork
 from maskloop_models.runtimes.openvino_int8 import quantise_convolutions
 from maskloop_models.runtimes.openvino_model import OpenVinoRuntime
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.framing import as_input
 from maskloop_models.segmenters.run import DEPLOYED_FILES, Run
 from maskloop_training.deployment import converters
-from maskloop_training.deployment.parity import mask_agreement, output_error
-from maskloop_training.records import read_samples
+from maskloop_training.deployment.parity import mask_agreement, output_drift, output_error
+from maskloop_training.deployment.ultralytics_files import write_openvino_folder
+from maskloop_training.private import read_samples, samples_folder
 
 MAX_FLOAT32_ERROR = 2e-3
 MIN_AGREEMENT = 0.9
+MAX_DRIFT = 0.05
+_INT8 = "openvino-int8"
 _CHECKED_IMAGES = 8
 
 
@@ -28,25 +32,54 @@ _CHECKED_IMAGES = 8
 class Deployed:
     path: Path
     runtime: str
-    agreement: float  # of its masks with PyTorch's, in the precision that it runs in
+    agreement: float | None  # of its masks with PyTorch's as it will run, if training images are at hand
+    drift: float  # of its outputs on a test pattern, as it will run
     error: float | None  # of its outputs, if it can run in float32
 
     def __str__(self) -> str:
         error = "" if self.error is None else f", float32 outputs within {self.error:.0e}"
+        if self.agreement is None:
+            return f"{self.path}: {self.runtime} is {self.drift:.1%} from PyTorch on a test pattern{error}"
         return f"{self.path}: masks from {self.runtime} agree {self.agreement:.1%} with PyTorch's{error}"
+
+    @property
+    def agrees(self) -> bool:
+        near = self.drift <= MAX_DRIFT if self.agreement is None else self.agreement >= MIN_AGREEMENT
+        return near and (self.error or 0) <= MAX_FLOAT32_ERROR
 
 
 def deploy(run: Run, file_format: str, progress: Progress = silent) -> Deployed:
     if file_format not in DEPLOYED_FILES:
         raise MaskloopError(f"There is no format {file_format!r}; choose one of {', '.join(DEPLOYED_FILES)}.")
-    samples, target = read_samples(run.folder), run.deployed(file_format)
+    progress(f"Writing the {file_format} model", 0, 0)
+    deployed = _write(run, file_format, run.deployed(file_format))
+    if deployed.path.suffix == ".xml" and not run.config.semantic:
+        write_openvino_folder(run.config, deployed.path)
+    return deployed
+
+
+def calibrate(run: Run, progress: Progress = silent) -> None:
+    """Keep an int8 model ready in the run, so that deploying one later needs none of the training images."""
+    progress("Calibrating for int8", 0, 0)
+    _write(run, _INT8, _calibrated(run))
+
+
+def _calibrated(run: Run) -> Path:
+    return run.folder / "calibration" / DEPLOYED_FILES[_INT8]
+
+
+def _write(run: Run, file_format: str, target: Path) -> Deployed:
+    samples = read_samples(run.folder)
     target.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
-        progress(f"Writing the {file_format} model", 0, 0)
         candidate = Path(folder, target.name)
-        _convert(run, file_format, samples, candidate)
-        progress("Checking it against PyTorch", 0, 0)
-        deployed = _checked(run, file_format, samples[:: -(-len(samples) // _CHECKED_IMAGES)], candidate)
+        if file_format == _INT8 and _calibrated(run).is_file():
+            shutil.copytree(_calibrated(run).parent, folder, dirs_exist_ok=True)
+        else:
+            _convert(run, file_format, samples, candidate)
+        deployed = _measured(run, file_format, samples, candidate)
+        if not deployed.agrees:
+            raise MaskloopError(f"Not writing {deployed}. That is too far apart; use another --format.")
         # OpenVINO's weights are a second file, which must be in place before the one that predict looks for.
         for file in (candidate.with_suffix(".bin"), candidate):
             if file.exists():
@@ -55,25 +88,30 @@ def deploy(run: Run, file_format: str, progress: Progress = silent) -> Deployed:
 
 
 def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) -> None:
+    if file_format == _INT8 and not samples:
+        raise MaskloopError(
+            f"{run.folder} lacks its calibration/ folder; copy it from where the run was trained, or put a "
+            f"few training images in {samples_folder(run.folder)}."
+        )
     onnx_path = path.with_suffix(".onnx")
     converters.write_onnx(run, onnx_path, half=file_format in ("onnx-fp16", "tensorrt"))
     if file_format == "openvino":
         convert_onnx(onnx_path, path)
-    elif file_format == "openvino-int8":
+    elif file_format == _INT8:
         convert_onnx(onnx_path, unquantised := path.with_stem("float32"))
         quantise_convolutions(unquantised, path, [as_input(sample) for sample in samples])
     elif file_format == "tensorrt":
         converters.write_tensorrt(onnx_path, path, run.config.imgsz)
 
 
-def _checked(run: Run, file_format: str, images: Sequence[Pixels], path: Path) -> Deployed:
+def _measured(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) -> Deployed:
     reference, runtime = PyTorchRuntime(run.load_network()), open_file(path)
-    error = None
+    pattern, agreement, error = patchwork(run.config.imgsz), None, None
     if file_format in ("onnx", "openvino"):
         exact = runtime if file_format == "onnx" else OpenVinoRuntime(path, precision="f32")
-        error = output_error(reference, exact, images[0])
-    agreement = mask_agreement(run.config, reference, runtime, images)
-    deployed = Deployed(run.deployed(file_format), runtime.description, agreement, error)
-    if not (agreement >= MIN_AGREEMENT and (error or 0) <= MAX_FLOAT32_ERROR):
-        raise MaskloopError(f"Not writing {deployed}. That is too far apart; use another --format.")
-    return deployed
+        error = output_error(reference, exact, samples[0] if samples else pattern)
+    if samples:
+        some = samples[:: -(-len(samples) // _CHECKED_IMAGES)]
+        agreement = mask_agreement(run.config, reference, runtime, some)
+    drift = output_drift(reference, runtime, pattern)
+    return Deployed(run.deployed(file_format), runtime.description, agreement, drift, error)

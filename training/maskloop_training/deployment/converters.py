@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from maskloop_models.segmenters.framing import SMALLEST_SIDE
 from maskloop_models.segmenters.run import CONFIG_FILE, Run
+from maskloop_training.deployment.ultralytics_files import metadata
 
 OPSET = 17
 
@@ -48,7 +49,9 @@ def write_onnx(run: Run, path: Path, *, half: bool) -> None:
             dynamo=False,
         )
     model = onnx.load(path)
-    onnx.helper.set_model_props(model, {"maskloop": (run.folder / CONFIG_FILE).read_text(encoding="utf-8")})
+    facts = {} if run.config.semantic else metadata(run.config)
+    facts["maskloop"] = (run.folder / CONFIG_FILE).read_text(encoding="utf-8")
+    onnx.helper.set_model_props(model, {name: str(value) for name, value in facts.items()})
     onnx.save(model, path)
 
 

@@ -27,6 +27,12 @@ def output_error(reference: Runtime, other: Runtime, image: Pixels) -> float:
     return float(np.max(errors))
 
 
+def output_drift(reference: Runtime, other: Runtime, image: Pixels) -> float:
+    """Return the mean difference of the first output over its mean size, which rounding hardly moves."""
+    expected, found = (runtime(as_input(image))[0] for runtime in (reference, other))
+    return float(np.abs(found - expected).mean() / np.abs(expected).mean())
+
+
 def mask_agreement(
     config: SegmenterConfig, first: Runtime, second: Runtime, images: Sequence[Pixels]
 ) -> float:

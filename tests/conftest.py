@@ -2,14 +2,17 @@ import os
 
 import pytest
 
-import maskloop_models  # noqa: F401  (switches telemetry off before any test imports a runtime)
 from maskloop.demo import make_demo
+from maskloop_models.privacy import OPT_OUTS
 from tests.released import check_out_release
 
 # A developer's own Label Studio and settings must not leak into the tests.
 for name in list(os.environ):
-    if name.startswith(("LABEL_STUDIO_", "MASKLOOP_", "BASIC_AUTH_", "REDIS_URL")):
+    if name.startswith(
+        ("LABEL_STUDIO_", "MASKLOOP_", "BASIC_AUTH_", "REDIS_URL", "DEVICE", "MODEL_CHECKPOINT")
+    ):
         del os.environ[name]
+os.environ.update(OPT_OUTS)  # some tests use Ultralytics and the runtimes directly
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, HttpUrl, PositiveInt, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    Field,
+    HttpUrl,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from maskloop.workspace import Connection, Workspace
@@ -25,8 +34,11 @@ class Settings(BaseSettings):
     redis_url: SecretStr | None = Field(None, alias="REDIS_URL")
 
     workspace: Path = Path("maskloop-workspace")
-    sam2: str = "facebook/sam2.1-hiera-tiny"
-    device: str = "auto"
+    # The second names are those of Label Studio's stock SAM2 backend.
+    sam2: str = Field(
+        "facebook/sam2.1-hiera-tiny", validation_alias=AliasChoices("MASKLOOP_SAM2", "MODEL_CHECKPOINT")
+    )
+    device: str = Field("auto", validation_alias=AliasChoices("MASKLOOP_DEVICE", "DEVICE"))
     detector: str = "default"
     prelabeller: Path | None = None  # a trained segmenter's run, to pre-label in place of the detector
     batch: PositiveInt | None = None  # changed images per round; by default a tenth of the labelled ones

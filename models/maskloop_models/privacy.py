@@ -3,7 +3,7 @@
 | Library | Reads its opt-out |
 |---|---|
 | OpenVINO, and NNCF through it | on import, at each conversion, and before each event |
-| ONNX Runtime | as its native environment is made, on import or for the first session |
+| ONNX Runtime | once, as it initialises, for the life of the process |
 | Ultralytics | on import |
 | huggingface_hub | on import, into a constant that each request consults |
 """
@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OPT_OUTS = {
+OPT_OUTS = {
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "YOLO_AUTOINSTALL": "false",
@@ -32,15 +32,15 @@ class _OptOut:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._before = {name: os.environ[name] for name in _OPT_OUTS if name in os.environ}
-                os.environ.update(_OPT_OUTS)
+                self._before = {name: os.environ[name] for name in OPT_OUTS if name in os.environ}
+                os.environ.update(OPT_OUTS)
             self._users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                for name in _OPT_OUTS:
+                for name in OPT_OUTS:
                     os.environ.pop(name, None)
                 os.environ.update(self._before)
 

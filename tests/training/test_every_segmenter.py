@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -23,11 +24,14 @@ from maskloop.service.prelabelling import prelabel
 from maskloop.settings import load_settings
 from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey
+from maskloop_core.dataset import Instance
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import write_coco_file
-from maskloop_core.images import read_rgb
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.images import find_images, read_rgb
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import read_annotation
+from maskloop_core.metrics.matching import match
 from maskloop_core.metrics.precision import mean_ap
 from maskloop_core.tiling import Tiling
 from maskloop_models import load
@@ -39,6 +43,16 @@ from tests.file_server import FileServer
 from tests.training.shapes import SIZE_HW, make_shapes
 
 only_once = pytest.mark.parametrize("run", ["alss-yolo-seg"], indirect=True)
+
+IN_ULTRALYTICS = """
+import sys, numpy, ultralytics
+threshold, image, *files = sys.argv[1:]
+for file in files:
+    model = ultralytics.YOLO(file)
+    [found] = model(image, conf=float(threshold), iou=0.5, agnostic_nms=True, retina_masks=True)
+    names = [found.names[int(index)] for index in found.boxes.cls]
+    numpy.savez(f"{file}.npz", names=names, masks=found.masks.data.numpy() > 0)
+"""
 
 
 def maskloop(*arguments):
@@ -74,7 +88,7 @@ def trained(labels, tmp_path_factory):
 
     def train_once(model):
         if model not in runs:
-            runs[model] = tmp_path_factory.mktemp(model)
+            runs[model] = tmp_path_factory.mktemp(model) / "run"
             epochs = 40 if ARCHITECTURES[model].semantic else 100
             options = "--epochs", epochs, "--imgsz", 96, "--no-pretrained", "--device", "cpu"
             maskloop("train", model, "--data", labels, "--out", runs[model], *options)
@@ -95,9 +109,16 @@ def test_it_overfits_a_tiny_set(run, shapes):
 def test_training_leaves_its_history_and_pictures_and_no_pickle(run):
     history = read_table(run / "history.csv")
     assert float(history[-1]["loss"]) < float(history[0]["loss"]) / 2
-    for picture in ("curves.png", "training-views.jpg", "predictions.jpg"):
-        assert np.asarray(Image.open(run / picture)).std() > 0
+    for picture in ("run/curves.png", "run.private/training-views.jpg", "run.private/predictions.jpg"):
+        assert np.asarray(Image.open(run.parent / picture)).std() > 0
     assert not list(run.rglob("*.pt"))
+
+
+def test_a_run_holds_no_picture_of_the_users_images_even_once_evaluated(run, labels):
+    maskloop("evaluate", run, "--data", labels)
+    pictures = {path.name for path in find_images(run)}
+    assert pictures - {"pr-curves.png"} == {"curves.png", "confusion.png"}
+    assert (run.parent / "run.private/evaluation/predictions.jpg").is_file()
 
 
 def test_the_config_and_the_weights_alone_are_the_model(run, shapes, tmp_path):
@@ -120,12 +141,45 @@ def test_a_new_process_predicts_from_a_moved_run_without_torch(run, shapes, tmp_
 @pytest.mark.parametrize("file_format", ["onnx", "onnx-fp16", "openvino", "openvino-int8"])
 def test_a_deployed_model_finds_what_pytorch_does(run, shapes, file_format, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
-    assert "agree" in maskloop("deploy", copy, "--format", file_format).stdout
+    assert "on a test pattern" in maskloop("deploy", copy, "--format", file_format).stdout  # it has no images
     deployed, reference = load(copy, file_format), load(copy, "pytorch")
     for sample in shapes.samples:
         best = max(reference.predict(sample.path), key=lambda instance: instance.score)
         rivals = [instance for instance in deployed.predict(sample.path) if instance.label == best.label]
         assert max(best.mask.iou(rival.mask) for rival in rivals) > 0.9
+
+
+@only_once
+def test_int8_needs_the_calibration_or_else_samples_which_may_lie_in_the_run(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("calibration"))
+    with pytest.raises(MaskloopError, match="lacks its calibration"):
+        maskloop("deploy", copy, "--format", "openvino-int8")
+    shutil.copytree(run.parent / "run.private/samples", copy / "samples")
+    assert "masks from OpenVINO int8 agree" in maskloop("deploy", copy, "--format", "openvino-int8").stdout
+
+
+@pytest.mark.parametrize("run", ["alss-yolo-seg", "improved-yolo11n-seg"], indirect=True)
+def test_ultralytics_finds_our_objects_with_each_deployed_file(run, shapes, tmp_path):
+    copy = Run.open(shutil.copytree(run, tmp_path / "run"))
+    for file_format in ("onnx", "onnx-fp16", "openvino-int8"):
+        deployment.deploy(copy, file_format)
+    files = [*copy.folder.glob("deploy/*.onnx"), *copy.folder.glob("deploy/*_openvino_model")]
+    assert len(files) >= 4
+    # In a process of its own, as users would, and since it makes OpenVINO Cores that are freed.
+    arguments = [copy.config.min_score, shapes.samples[0].path, *files]
+    homes = {"YOLO_CONFIG_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", IN_ULTRALYTICS, *map(str, arguments)], env=os.environ | homes, check=True
+    )
+    ours = load(run, "pytorch").predict(shapes.samples[0].path)
+    for file in files:
+        stored = np.load(f"{file}.npz")
+        theirs = [
+            Instance(str(n), Mask.from_array(m))
+            for n, m in zip(stored["names"], stored["masks"], strict=True)
+        ]
+        assert len(theirs) == len(ours) > 0
+        assert None not in match(ours, theirs, min_iou=0.8)
 
 
 def test_onnx_takes_any_batch_and_shape(run):

@@ -11,10 +11,13 @@ from maskloop_core.dataset import Provenance, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
+from maskloop_core.tiling import Tiling
 from maskloop_models import build
+from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training import trainer
 from maskloop_training.checkpoint import Checkpoint
 from maskloop_training.data.selection import training_and_validation
+from maskloop_training.inheritance import Parent
 from maskloop_training.training import TrainingSettings, train
 from tests.training.shapes import make_shapes
 
@@ -114,6 +117,30 @@ def test_fine_tuning_keeps_each_known_class_under_its_name(shapes, tmp_path):
     assert child[classifier][[2, 1]].equal(parent[classifier])
 
 
+def test_an_ultralytics_checkpoint_gives_every_layer_that_fits(shapes, tmp_path):
+    build("improved-yolo11n-seg", 1)  # first, to keep Ultralytics offline
+    from ultralytics.nn.tasks import SegmentationModel
+
+    theirs = SegmentationModel("yolo11n-seg.yaml", nc=3, verbose=False).half()
+    theirs.names = {0: "slab", 1: "person", 2: "disc"}
+    torch.save({"model": None, "ema": theirs}, tmp_path / "best.pt")
+    parent, old = Parent.open(tmp_path / "best.pt"), theirs.float().state_dict()
+
+    def inherit(model, variant):
+        config = SegmenterConfig(model, variant, shapes.classes, 64, Tiling(), 0.25)
+        network = config.build_network()
+        return parent.load_into(network, config), network.state_dict()
+
+    counts, _ = inherit("improved-yolo11n-seg", "baseline")
+    assert counts.loaded == counts.layers
+    counts, new = inherit("improved-yolo11n-seg", "full")
+    assert counts.layers / 2 < counts.loaded < counts.layers
+    assert new["model.10.cv1.conv.weight"].equal(old["model.9.cv1.conv.weight"])  # an ECA block precedes it
+    assert new["model.25.cv3.0.2.weight"].equal(old["model.23.cv3.0.2.weight"][[2, 0]])
+    with pytest.raises(MaskloopError, match="No layer"):
+        inherit("improved-deeplabv3plus", "full")
+
+
 def test_test_images_stay_out_and_only_reviewed_images_validate(tmp_path):
     dataset = make_shapes(tmp_path, count=40)
     dataset = changed(dataset, range(15), {"provenance": Provenance.MODEL})
@@ -135,6 +162,7 @@ def test_test_images_stay_out_and_only_reviewed_images_validate(tmp_path):
         ({"path": Path(__file__)}, {}, "cannot be read as an image"),
         ({}, {"imgsz": 300}, "try 288"),
         ({}, {"device": "cuda:99"}, "Cannot train on"),
+        ({}, {"start_from": Path("absent.pt")}, "absent.pt does not exist"),
         ({}, {"variant": "m9"}, "no variant 'm9'"),
     ],
 )

@@ -7,17 +7,18 @@ import cv2
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from maskloop_core.dataset import Sample
 from maskloop_core.images import read_rgb
 from maskloop_core.metrics.precision import RECALL_STEPS, Ranking
-from maskloop_core.reports.overlays import class_colour, draw_overlay
+from maskloop_core.reports.fonts import font_for
+from maskloop_core.reports.overlays import class_colour, draw_overlay, with_legend
 from maskloop_models.segmenters.framing import fitted_hw
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_training.data.batches import Batches
 
-_PANEL_INCHES, _THUMBNAIL_PX, _SHOWN_IMAGES = 4.5, 400, 5
+_PANEL_INCHES, _THUMBNAIL_PX, _CAPTION_PX, _SHOWN_IMAGES = 4.5, 600, 30, 5
 
 
 def plot_history(history: Sequence[Mapping[str, float]], path: Path) -> None:
@@ -72,23 +73,34 @@ def plot_confusion(counts: NDArray[np.int64], classes: Sequence[str], unit: str,
 
 def plot_training_tiles(batches: Batches, path: Path) -> None:
     """Show the first augmented tiles with their labels, as the network gets them."""
-    cells = [draw_overlay(*batches.augmented(0, position), batches.classes) for position in range(8)]
-    Image.fromarray(np.vstack([np.hstack(cells[:4]), np.hstack(cells[4:])])).save(path, quality=90)
+    tiles = [batches.augmented(0, position) for position in range(8)]
+    cells = [draw_overlay(*tile, batches.classes) for tile in tiles]
+    sheet = Image.fromarray(np.vstack([np.hstack(cells[:4]), np.hstack(cells[4:])]))
+    shown = [instance for tile in tiles for instance in tile.instances]
+    with_legend(sheet, "Augmented labels", shown, batches.classes).save(path, quality=90)
 
 
 def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path) -> None:
     """Show a few images with their labels on the left and the predictions on the right."""
-    rows = []
+    classes, rows = predictor.config.classes, []
     for sample in samples[:: -(-len(samples) // _SHOWN_IMAGES)]:
         height, width = fitted_hw(sample.size_hw, _THUMBNAIL_PX)
         small = read_rgb(sample.path, bands=sample.bands, at_least_px=_THUMBNAIL_PX)
         small = np.asarray(cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
-        pair = (
-            draw_overlay(small, instances, predictor.config.classes, sample.size_hw)
-            for instances in (sample.instances, predictor.predict(sample.path, bands=sample.bands))
-        )
-        margins = ((0, 4), (0, _THUMBNAIL_PX + 4 - width), (0, 0))
-        rows.append(np.hstack([np.pad(cell, margins, constant_values=255) for cell in pair]))
+        sides = {
+            "Labelled": sample.instances,
+            "Predicted": predictor.predict(sample.path, bands=sample.bands),
+        }
+        row = []
+        for title, instances in sides.items():
+            cell = Image.new("RGB", (_THUMBNAIL_PX + 4, _CAPTION_PX + height), "white")
+            cell.paste(
+                Image.fromarray(draw_overlay(small, instances, classes, sample.size_hw)), (0, _CAPTION_PX)
+            )
+            caption = f"{title}: {len(instances)} in {sample.name}"
+            ImageDraw.Draw(cell).text((4, _CAPTION_PX - 8), caption, "black", font_for(caption, 15), "ls")
+            row.append(with_legend(cell, "Objects", instances, classes))
+        rows.append(np.hstack(row))
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.vstack(rows)).save(path, quality=90)
 

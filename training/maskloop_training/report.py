@@ -174,6 +174,3 @@ def _frames_per_second(predictor: Predictor, samples: Sequence[Sample]) -> float
         predictor.predict(samples[done].path, bands=samples[done].bands)
         done += 1
     return done / (time.perf_counter() - started)
-
-
-judging_samples = evaluation_samples

@@ -184,6 +184,3 @@ def _finish(plan: TrainingPlan, folder: Path, shown: tuple[Sample, ...]) -> Run:
     run = Run(folder, config)
     run.save(network)
     return run
-
-
-Settings = TrainingSettings

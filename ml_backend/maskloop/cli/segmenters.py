@@ -1,4 +1,4 @@
-"""Training, evaluating, deploying and running the segmenters."""
+"""Training, evaluating and deploying the segmenters."""
 
 import sys
 from pathlib import Path
@@ -40,22 +40,25 @@ def train(
     ] = "default",
     variant: Annotated[str | None, typer.Option(help="baseline, or one of the paper's ablations.")] = None,
     start_from: Annotated[
-        Path | None, typer.Option("--from", metavar="RUN", help="A run to fine-tune.")
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="A run to fine-tune, or weights such as yolo11n-seg.pt."),
     ] = None,
     pretrained: Annotated[bool, typer.Option(help="Start DeepLab's backbone from ImageNet weights.")] = True,
     device: Annotated[str, typer.Option(help="cpu, cuda, or several GPUs such as cuda:0,cuda:1.")] = "auto",
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the split, weights and views.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the split, weights and tiles.")] = 0,
     bands: BandsOption = None,
 ) -> None:
     """Train a segmenter. Repeat the command to resume one that was interrupted."""
     find_architecture(model, variant or FULL)
     from maskloop_core.formats import read_datasets
+    from maskloop_core.geo.bands import parse_bands
 
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, progress=progress)
+        dataset = read_datasets(data, bands=parse_bands(bands), progress=progress)
         from maskloop_training import deployment, training
+        from maskloop_training.private import private_folder
 
-        settings = training.Settings(
+        settings = training.TrainingSettings(
             model, variant, recipe == "paper", epochs, imgsz, batch, seed, device, start_from, pretrained
         )
         run = training.train(dataset, out, settings, progress, _say)
@@ -63,6 +66,11 @@ def train(
             _say(str(deployment.deploy(run, "openvino", progress)))
         except MaskloopError as error:
             _say(f"{error} The model is saved, and will run on PyTorch.")
+        try:
+            deployment.calibrate(run, progress)
+        except MaskloopError:
+            _say("An int8 model would stray too far from this one, so the run holds none.")
+    _say(f"The run holds none of your images; pictures of its training are in {private_folder(out)}.")
     print(f"Trained {out}. Try it: maskloop predict {out} IMAGES --out DIR")
 
 
@@ -81,6 +89,7 @@ def evaluate(
     """Score a run on labelled images, and write the figures, PR curves and a confusion matrix."""
     from maskloop_core.dataset import Split
     from maskloop_core.formats import read_datasets
+    from maskloop_core.geo.bands import parse_bands
     from maskloop_core.notes import Notes
     from maskloop_models import load
     from maskloop_models.segmenters.run import Run
@@ -89,11 +98,12 @@ def evaluate(
     trained, folder = Run.open(run), out or run / "evaluation"
     notes = Notes()
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, progress=progress)
-        samples = report.judging_samples(trained, dataset, Split(split) if split else None, notes)
+        dataset = read_datasets(data, bands=parse_bands(bands), progress=progress)
+        samples = report.evaluation_samples(trained, dataset, Split(split) if split else None, notes)
         result = report.evaluate(trained, load(run, runtime), samples, folder, progress)
     _say(*notes.summary())
     print(f"{result}\n\nThe figures and plots are in {folder}.")
+    print(f"See the predictions in {report.picture_path(trained, folder)}.")
 
 
 @app.command()

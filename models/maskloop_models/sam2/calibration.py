@@ -72,7 +72,6 @@ def _calibrate(sam: Sam2, tiles: Sequence[Tile], folder: Path, progress: Progres
 
 def _read_some(tiles: Sequence[Tile]) -> list[np.ndarray]:
     pixels = []
-    tiles = [Tile(each) if isinstance(each, Path) else each for each in tiles]
     for index in np.random.default_rng(0).permutation(len(tiles)):
         with suppress(UnreadableImageError):
             pixels.append(stretch_to_input(tiles[index].read(at_least_px=INPUT_PX)))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "facebook/sam2.1-hiera-tiny"
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class Sam2:
     """An encoder and a decoder. Neither remembers an image, and both may be called from any thread."""
 
@@ -48,9 +48,6 @@ class Sam2:
         if key == self.encoder.key:
             return self
         return replace(self, encoder=Encoder(key, self.networks.encoder(folder)))
-
-    def load_encoder(self, folder: Path) -> Encoder:
-        return self.calibrated(folder).encoder
 
     def load_decoder(self, folder: Path | None) -> Decoder:
         """Load what `tune_decoder` made from these weights on any device, or else the stock decoder anew."""

@@ -48,7 +48,7 @@ for package in ("maskloop_core", "maskloop_models", "maskloop_training", "masklo
         if not module.name.endswith(("__main__", ".sdk", "tensorrt_engine")):  # a program, and two extras
             importlib.import_module(module.name)
             now = state()
-            changes += [(module.name, key, before[key], now[key]) for key in now if now[key] != before[key]]
+            changes += [(module.name, key) for key in now if now[key] != before[key]]
             before = now
 assert not changes, changes
 

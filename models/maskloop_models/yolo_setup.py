@@ -1,14 +1,15 @@
 """The one door to Ultralytics: its layers and losses, imported offline and without their side effects.
 
 Importing Ultralytics probes DNS, writes a settings file in the user's home, and changes the whole process:
-OpenMP and OpenCV drop to one thread, and `PIL.Image.open` is replaced by a version that tries to install a
-package when it meets a damaged file. All of that is prevented or put back here.
+OpenMP and OpenCV drop to one thread, warnings are hidden, and `PIL.Image.open` is replaced by a version that
+tries to install a package when it meets a damaged file. All of that is prevented or put back here.
 
 Its downloads, analytics, experiment loggers and Platform client hang off its `YOLO` class, trainers and
 dataset checks, none of which maskloop uses.
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,7 +36,6 @@ __all__ = [
     "initialize_weights",
     "make_anchors",
     "read_checkpoint",
-    "torch_safe_load",
     "v8DetectionLoss",
     "v8SegmentationLoss",
 ]
@@ -50,7 +50,7 @@ def _contained() -> Iterator[None]:
         YOLO_VERBOSE="false",  # its logger writes to stdout
     )
     try:
-        with np.printoptions():
+        with np.printoptions(), warnings.catch_warnings():
             yield
     finally:
         Image.open, torch.save = patched

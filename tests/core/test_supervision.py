@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import supervision
 
+from maskloop import Prediction
 from maskloop_core.dataset import Instance, Provenance
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import Mask, Window
@@ -12,7 +13,7 @@ from maskloop_core.supervision import from_supervision, to_supervision
 
 def test_instances_come_back_as_they_went(demo):
     instances = tuple(replace(i, provenance=Provenance.MODEL, score=0.75) for i in demo.samples[0].instances)
-    detections = to_supervision(replace(demo.samples[0], instances=instances), demo.classes)
+    detections = Prediction(replace(demo.samples[0], instances=instances), demo.classes).to_supervision()
     assert detections.area.tolist() == [instance.mask.area for instance in instances]
     assert [demo.classes[index] for index in detections.class_id] == [each.label for each in instances]
     assert from_supervision(detections) == instances

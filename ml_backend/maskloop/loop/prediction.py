@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, overload
 
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.images import Pixels
+from maskloop_core.supervision import to_supervision
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from supervision import Detections
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,3 +46,7 @@ class Prediction(Sequence[Instance]):
         from maskloop_core.reports.measurements import measure
 
         return measure(self.sample, rgb=self.rgb)
+
+    def to_supervision(self) -> Detections:
+        """Return the instances for supervision's trackers and annotators, if that package is installed."""
+        return to_supervision(self.sample, self.classes)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from maskloop_core.errors import MaskloopError
 from maskloop_models.privacy import without_telemetry
 from maskloop_models.runtimes.openvino_graph import OpenVinoGraph
-from maskloop_models.runtimes.openvino_setup import native_precision, openvino
+from maskloop_models.runtimes.openvino_setup import CORE, native_precision, openvino
 
 # bf16 moves an output by 1 to 2%. Wrongly optimised graphs have moved it by 15%, with plausible masks.
 _MAX_RELATIVE_ERROR = 0.08
@@ -48,3 +48,9 @@ def convert_checked(
 def convert_onnx(source: Path, file: Path) -> None:
     with without_telemetry:
         openvino.save_model(openvino.convert_model(source), file, compress_to_fp16=False)
+
+
+def fix_input_shape(source: Path, file: Path, shape: list[int]) -> None:
+    model = CORE.read_model(source)
+    model.reshape(shape)
+    openvino.save_model(model, file, compress_to_fp16=False)

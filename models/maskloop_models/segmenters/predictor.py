@@ -25,10 +25,6 @@ class Predictor:
     config: SegmenterConfig
     runtime: Runtime
 
-    @property
-    def card(self) -> SegmenterConfig:
-        return self.config
-
     def predict(
         self, image: str | Path | Pixels, min_score: float | None = None, bands: Bands = ()
     ) -> tuple[Instance, ...]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 CONFIG_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
+CALIBRATION_FOLDER = "calibration"  # the int8 model, ready to be deployed without any image
 DEPLOYED_FILES = {
     "onnx": "model.onnx",
     "onnx-fp16": "model-fp16.onnx",

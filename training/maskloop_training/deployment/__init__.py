@@ -15,7 +15,7 @@ from maskloop_models.runtimes.openvino_int8 import quantise_convolutions
 from maskloop_models.runtimes.openvino_model import OpenVinoRuntime
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.segmenters.framing import as_input
-from maskloop_models.segmenters.run import DEPLOYED_FILES, Run
+from maskloop_models.segmenters.run import CALIBRATION_FOLDER, DEPLOYED_FILES, Run
 from maskloop_training.deployment import converters
 from maskloop_training.deployment.parity import mask_agreement, output_drift, output_error
 from maskloop_training.deployment.ultralytics_files import write_openvino_folder
@@ -65,7 +65,7 @@ def calibrate(run: Run, progress: Progress = silent) -> None:
 
 
 def _calibrated(run: Run) -> Path:
-    return run.folder / "calibration" / DEPLOYED_FILES[_INT8]
+    return run.folder / CALIBRATION_FOLDER / DEPLOYED_FILES[_INT8]
 
 
 def _write(run: Run, file_format: str, target: Path) -> Deployed:
@@ -90,8 +90,8 @@ def _write(run: Run, file_format: str, target: Path) -> Deployed:
 def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) -> None:
     if file_format == _INT8 and not samples:
         raise MaskloopError(
-            f"{run.folder} lacks its calibration/ folder; copy it from where the run was trained, or put a "
-            f"few training images in {samples_folder(run.folder)}."
+            f"{run.folder} lacks its {CALIBRATION_FOLDER}/ folder; copy it from where the run was trained, "
+            f"or put a few training images in {samples_folder(run.folder)}."
         )
     onnx_path = path.with_suffix(".onnx")
     converters.write_onnx(run, onnx_path, half=file_format in ("onnx-fp16", "tensorrt"))

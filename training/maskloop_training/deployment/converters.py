@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from maskloop_models.segmenters.framing import SMALLEST_SIDE
 from maskloop_models.segmenters.run import CONFIG_FILE, Run
-from maskloop_training.deployment.ultralytics_files import metadata
+from maskloop_training.deployment.ultralytics_files import describe_onnx
 
 OPSET = 17
 
@@ -49,9 +49,9 @@ def write_onnx(run: Run, path: Path, *, half: bool) -> None:
             dynamo=False,
         )
     model = onnx.load(path)
-    facts = {} if run.config.semantic else metadata(run.config)
-    facts["maskloop"] = (run.folder / CONFIG_FILE).read_text(encoding="utf-8")
-    onnx.helper.set_model_props(model, {name: str(value) for name, value in facts.items()})
+    onnx.helper.set_model_props(model, {"maskloop": (run.folder / CONFIG_FILE).read_text(encoding="utf-8")})
+    if not run.config.semantic:
+        describe_onnx(run.config, model)
     onnx.save(model, path)
 
 

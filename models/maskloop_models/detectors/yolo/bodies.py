@@ -13,7 +13,7 @@ from torchvision.transforms.functional import normalize
 from maskloop_core.errors import MaskloopError
 from maskloop_models.detectors.catalog import DEFAULT_BACKBONE
 from maskloop_models.privacy import anonymous_hub
-from maskloop_models.yolo_setup import C2f, Conv, Detect, torch_safe_load
+from maskloop_models.yolo_setup import C2f, Conv, Detect, read_checkpoint
 
 _NECK_WIDTHS = (64, 128, 256)  # YOLOv8n's, at strides 8, 16 and 32
 
@@ -23,15 +23,7 @@ class CheckpointBody(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        if not path.is_file():  # or else Ultralytics would look for it online
-            raise MaskloopError(f"{path} does not exist; name a file of Ultralytics detection weights.")
-        try:
-            checkpoint, _ = torch_safe_load(path.resolve(), safe_only=True)
-            *layers, head = (checkpoint.get("ema") or checkpoint["model"]).float().model
-        except Exception as error:  # the loader passes on whatever unpickling raises
-            raise MaskloopError(
-                f"{path} is not an Ultralytics checkpoint ({type(error).__name__}); name one like yolov8x.pt."
-            ) from error
+        *layers, head = read_checkpoint(path).model
         if not isinstance(head, Detect):
             raise MaskloopError(f"{path} has a {type(head).__name__} head; name YOLO detection weights.")
         self.layers = nn.ModuleList(layers).requires_grad_()

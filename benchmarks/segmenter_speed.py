@@ -17,9 +17,8 @@ from PIL import Image
 from torch.nn import functional
 
 import maskloop
-from maskloop.inference.folders import predict_sources, streams_for
+from maskloop.inference.sources import in_order, streams_for
 from maskloop_core.formats import read_dataset
-from maskloop_core.notes import Notes
 from maskloop_models import load
 from maskloop_models.segmenters.framing import fitted_hw
 from maskloop_models.segmenters.run import Run
@@ -100,9 +99,8 @@ def main() -> None:
     for predictor in predictors.values():
         contenders[predictor.runtime.description] = one_by_one(predictor.predict)
     # As the command takes a folder: several images at once, each on its share of the cores.
-    sources = {path: path.name for path in paths}
-    side_by_side = maskloop.load(run.folder, runtime="openvino", streams=streams_for(sources))
-    contenders["OpenVINO, folder"] = lambda: predict_sources(side_by_side, sources, None, Notes())
+    side_by_side = maskloop.load(run.folder, runtime="openvino", streams=streams_for(paths))
+    contenders["OpenVINO, folder"] = lambda: list(in_order(side_by_side.predict, paths, side_by_side.threads))
     milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyogrio
 import pytest
@@ -10,6 +12,7 @@ from maskloop_core.geo.viewable import viewable_samples
 from maskloop_core.images import read_rgb
 from maskloop_core.notes import Notes
 from maskloop_core.reports.results import Outputs, write_results
+from maskloop_core.reports.tallies import tally_tiles
 from tests.rasters import UTM, disc, paint, read_table, write_raster
 from tests.shapes import make_sample
 
@@ -62,3 +65,30 @@ def test_a_large_raster_gets_an_overview_and_sheets_where_it_holds_objects(tmp_p
     write_results(Dataset(("plant",), (sample,)), tmp_path, Outputs(), Notes())
     pictures = {path.name: Image.open(path).width for path in (tmp_path / "overlays").rglob("*.jpg")}
     assert pictures == {"field.jpg": 3000, "y000000_x000000.jpg": 1750, "y000000_x005250.jpg": 1750}
+
+
+def test_attributes_become_columns_and_never_replace_a_measurement(tmp_path):
+    plants = (
+        replace(PLANTS[0], attributes=(("stage", "seedling"), ("leaves", 4), ("id", "A7"))),
+        replace(PLANTS[1], attributes=(("stage", 2),)),
+    )
+    write_results(Dataset(("plant",), (field(tmp_path, plants=plants),)), tmp_path, Outputs(), Notes())
+    first, second = read_table(tmp_path / "measurements.csv")
+    assert (first["id"], first["attribute_id"], first["leaves"], second["leaves"]) == ("1", "A7", "4", "")
+    _, _, _, (stages,) = pyogrio.raw.read(tmp_path / "instances.gpkg", columns=["stage"])
+    assert stages.tolist() == ["seedling", "2"]
+
+
+def test_tiles_count_an_object_on_their_seam_once_between_them(tmp_path):
+    tiles = viewable_samples(field(tmp_path), tmp_path)
+    results = write_results(Dataset(("plant",), tuple(tiles)), tmp_path, Outputs(overlays=False), Notes())
+    tallies = tally_tiles(results.measured[0])
+    for tile in tiles:
+        found, drawn = (
+            tallies[tile.name].figures(["plant"], by, in_m2=False) for by in (None, tile.instances)
+        )
+        assert found.tolist() == drawn.tolist()
+    total = sum(tally.figures(["plant"], None, in_m2=True) for tally in tallies.values())
+    assert total[0] == pytest.approx([3, sum(plant.mask.area for plant in PLANTS) * 0.02**2], rel=1e-3)
+    missed_by_the_model = [disc(545, 400, 4), disc(300, 400, 4)]
+    assert tallies[tiles[0].name].figures(["plant"], missed_by_the_model, in_m2=False)[0, 0] == 1.5

@@ -69,11 +69,7 @@ def _write_layer(
     target: Path, images: Sequence[tuple[Measured, Outlines]], crs_wkt: str, options: dict[str, str]
 ) -> Path:
     rows = [row for image, _ in images for row in image.rows]
-    # None is written as null, in a column of text or of floats.
-    fields = {
-        name: np.array([row.get(name) for row in rows], object if kind is str else kind)
-        for name, kind in columns_of(rows).items()
-    }
+    fields = {name: _column([row.get(name) for row in rows], kind) for name, kind in columns_of(rows).items()}
     fields["raster"] = np.array([lines.source.name for image, lines in images for _ in image.rows], object)
     shapes = np.concatenate([pixels_to_crs(lines.shapes, lines.source, crs_wkt) for _, lines in images])
     with staged(target) as aside:
@@ -88,3 +84,10 @@ def _write_layer(
             layer_options=options,
         )
     return target
+
+
+def _column(values: list[object], kind: type) -> np.ndarray:
+    """None is written as null, in a column of text or of floats."""
+    if kind is str:
+        return np.array([None if value is None else str(value) for value in values], object)
+    return np.array(values, kind)

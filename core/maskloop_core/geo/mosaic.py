@@ -18,9 +18,10 @@ from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, as_raster, read_rgb
 from maskloop_core.names import UniqueNames
 from maskloop_core.tiling.grid import partition
-from maskloop_core.tiling.merge import hull
+from maskloop_core.tiling.merge import hull, meeting
 from maskloop_core.tiling.seams import join_across_seams
 
+OBJECT_ID = "object_id"
 _CHUNK_PX = 4096  # of a raster, read at a time
 
 
@@ -38,7 +39,7 @@ class Mosaic:
     def of(cls, sample: Sample, rgb: Pixels | None = None) -> Mosaic:
         """Take one image as it is. Given its pixels, it needs no file."""
         placement = _placement(sample) if rgb is None else None
-        source = placement and placement.source.cut(placement.window)
+        source = placement.source.cut(placement.window) if placement else None
         frame = Window.whole(sample.size_hw)
         instances = tuple(replace(i, mask=mask) for i in sample.instances if (mask := i.mask.clipped(frame)))
         return cls(sample.name, {frame: sample}, instances, source, rgb)
@@ -46,6 +47,10 @@ class Mosaic:
     @cached_property
     def extent(self) -> Window:
         return hull(list(self.tiles))
+
+    @property
+    def is_cut(self) -> bool:
+        return list(self.tiles) != [Window.whole(self.extent.size_hw)]
 
     @property
     def photograph(self) -> Path | None:
@@ -60,11 +65,27 @@ class Mosaic:
     @property
     def imaged_px(self) -> float:
         """Count the pixels, less a raster's no-data."""
-        rasters = (self.source and as_raster(tile.path, tile.bands) for tile in self.tiles.values())
+        rasters = (as_raster(tile.path, tile.bands) if self.source else None for tile in self.tiles.values())
         return sum(
             math.prod(window.size_hw) * (raster.data_share if raster else 1)
             for window, raster in zip(self.tiles, rasters, strict=True)
         )
+
+    def cut(self, first_id: int) -> dict[Window, Sample]:
+        """Share the instances out among the tiles. Each piece has its object's id as an attribute."""
+        if not self.is_cut:
+            return {window: replace(tile, instances=self.instances) for window, tile in self.tiles.items()}
+        windows = list(self.tiles)
+        pieces: dict[Window, list[Instance]] = {window: [] for window in windows}
+        for position, index in meeting(windows, [instance.mask.box_xyxy for instance in self.instances]):
+            window, instance = windows[position], self.instances[index]
+            if mask := instance.mask.clipped(window).shifted(-window.x0, -window.y0):
+                attributes = (
+                    *((n, v) for n, v in instance.attributes if n != OBJECT_ID),
+                    (OBJECT_ID, first_id + index),
+                )
+                pieces[window].append(replace(instance, mask=mask, attributes=attributes))
+        return {window: replace(tile, instances=tuple(pieces[window])) for window, tile in self.tiles.items()}
 
     def decoded(self) -> Mosaic:
         """Return a copy that holds a photograph's pixels, for several readings."""
@@ -120,8 +141,7 @@ def mosaics(samples: Iterable[Sample]) -> list[Mosaic]:
     def whole(source: Source | int, tiles: dict[Window, Sample]) -> Mosaic:
         if isinstance(source, int):
             return Mosaic.of(*tiles.values())
-        instances = join_across_seams({window: tile.instances for window, tile in tiles.items()})
-        return Mosaic(names.claim(source.name), tiles, tuple(instances), source)
+        return Mosaic(names.claim(source.name), tiles, tuple(join_across_seams(tiles)), source)
 
     return [whole(source, tiles) for source, tiles in gathered.items()]
 

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from maskloop_core.dataset import Instance, Sample
-from maskloop_core.geo.mosaic import Mosaic
+from maskloop_core.geo.mosaic import OBJECT_ID, Mosaic
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.geometry.shape import EDGE_PX, perimeter, rotated_rectangle, touches_edge
@@ -42,6 +42,7 @@ MEASUREMENT_COLUMNS: dict[str, type] = {
     "scale": str,
 }
 SUMMARY_COLUMNS = ("image", "class", "count", "area_px", "area_m2", "cover", "share", "scale")
+_MAP_COLUMNS = ("raster", "fid", "geom")
 _BLOCK_PX = 2048
 _MOST_PIXELS = 32_000_000  # read at once for the colours; a larger object is read reduced
 _NO_DATA_PX = 5  # black pixels beside an object, more than a deep shadow has
@@ -104,6 +105,13 @@ def measure_mosaic(mosaic: Mosaic, scale: Scale | None, first_id: int = 1) -> Me
             "perimeter_px": perimeter(instance.mask),
             "touches_edge": touches_edge(instance.mask, mosaic.extent),
         }
+        if instance.point_only:
+            row |= dict.fromkeys(("length_px", "width_px", "perimeter_px"))
+        for name, value in instance.attributes:
+            if name != OBJECT_ID:
+                row[
+                    f"attribute_{name}" if name.lower() in (*MEASUREMENT_COLUMNS, *_MAP_COLUMNS) else name
+                ] = value
         rows.append(row)
     if scale and rows:
         _add_real_units(rows, mosaic.instances, scale)
@@ -116,8 +124,12 @@ def measure_mosaic(mosaic: Mosaic, scale: Scale | None, first_id: int = 1) -> Me
 
 def columns_of(rows: Sequence[Row]) -> dict[str, type]:
     """Return the fixed columns, then one for each attribute that a region has."""
-    extra = {column: str for row in rows for column in row if column not in MEASUREMENT_COLUMNS}
-    return MEASUREMENT_COLUMNS | extra
+    columns = dict(MEASUREMENT_COLUMNS)
+    for row in rows:
+        for column in list(row)[len(MEASUREMENT_COLUMNS) :]:
+            is_number = type(row[column]) in (int, float) and columns.get(column) is not str
+            columns[column] = float if is_number else str
+    return columns
 
 
 def visible_areas(instances: Sequence[Instance], classes: Sequence[str]) -> list[int]:
@@ -138,6 +150,8 @@ def visible_areas(instances: Sequence[Instance], classes: Sequence[str]) -> list
 def _add_real_units(rows: list[Row], instances: Sequence[Instance], scale: Scale) -> None:
     centres_xy = np.array([(row["centre_x"], row["centre_y"]) for row in rows])
     for row, instance, axes in zip(rows, instances, scale.axes_m(centres_xy), strict=True):
+        if instance.point_only:
+            continue
         row["length_m"], row["width_m"] = rotated_rectangle(instance.mask, axes)[2:]
         row["area_m2"] = instance.mask.area * abs(float(np.linalg.det(axes)))
         row["perimeter_m"] = perimeter(instance.mask, axes)

@@ -26,7 +26,7 @@ _MOST_PX = 6000  # an image that needs more gets an overview, and sheets for the
 _OVERVIEW_PX = 3000
 _SHEET_PX = 2048
 _OBJECT_PX = 48  # the typical object is drawn this long, if the image has the pixels
-_NUMBERED_PX = 20  # shorter objects would vanish under their ids
+_NUMBERED_PX = 30  # shorter objects would vanish under their ids
 _MOST_ZOOM = 4
 _SUBPIXEL_BITS = 4
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
@@ -44,12 +44,14 @@ def draw_sample(sample: Sample, classes: Sequence[str], *, rgb: Pixels | None = 
 
 
 def draw_mosaic(
-    mosaic: Mosaic, classes: Sequence[str], first_id: int = 1, plots: Iterable[tuple[str, np.ndarray]] = ()
+    mosaic: Mosaic,
+    classes: Sequence[str],
+    first_id: int = 1,
+    plots: Iterable[tuple[str, np.ndarray]] = (),
+    zoom: float | None = None,
 ) -> Image.Image:
     """Draw all of an image, reduced to an overview if it must be. `plots` are named rings in its pixels."""
-    zoom = _zoom(mosaic)
-    if needs_sheets(mosaic):
-        zoom = _OVERVIEW_PX / max(mosaic.extent.size_hw)
+    zoom = zoom or (_OVERVIEW_PX / max(mosaic.extent.size_hw) if needs_sheets(mosaic) else _zoom(mosaic))
     numbered = dict(enumerate(mosaic.instances, first_id))
     canvas = draw_window(mosaic, mosaic.extent, zoom, numbered, classes)
     picture = Image.fromarray(canvas)
@@ -86,7 +88,7 @@ def draw_window(
         box = instance.mask.box_xyxy
         if (length_px := max(box.size_hw) * zoom) >= _NUMBERED_PX:
             x, y = np.subtract(box.centre_xy, window[:2]) * zoom
-            _number(canvas, str(number), x, y, min(max(length_px / 150, 0.3), max(canvas.shape) / 2500, 1.2))
+            _number(canvas, str(number), x, y, max(min(length_px / 150, max(canvas.shape) / 2000), 0.3))
     return canvas
 
 
@@ -105,7 +107,7 @@ def with_legend(
     """Add a strip below, with each class's colour and count. Its height does not depend on the counts."""
     size = max(14, picture.width // 75)
     counts = Counter(instance.label for instance in instances)
-    entries: list[tuple[Colour | None, str, str]] = [(None, f"{title}:", f"{len(instances):,}")]
+    entries: list[tuple[Colour | None, str, str]] = [(None, title, f"{len(instances):,}")]
     entries += [(class_colour(index), name, f"{counts[name]:,}") for index, name in enumerate(classes)]
     places, x, y = [], size, size
     for colour, name, _ in entries:
@@ -122,7 +124,7 @@ def with_legend(
         if colour:
             pen.rectangle((x, y - size // 2, x + size, y + size // 2), colour)
             x += size * 3 // 2
-        pen.text((x, y), f"{name}  {count}", _BLACK, font_for(name, size), anchor="lm")
+        pen.text((x, y), f"{name}: {count}", _BLACK, font_for(name, size), anchor="lm")
     return sheet
 
 
@@ -150,11 +152,11 @@ def _outline(
 
 
 def _number(canvas: Pixels, text: str, x: float, y: float, size: float) -> None:
-    size, weight = max(size, 0.3), math.ceil(size / 0.7)
+    weight = math.ceil(size / 0.7)
     (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, size, weight)
-    origin = round(x - width / 2), round(y + height / 2)
-    for colour, width_px in ((_BLACK, weight + 2), (_WHITE, weight)):
-        cv2.putText(canvas, text, origin, cv2.FONT_HERSHEY_SIMPLEX, size, colour, width_px, cv2.LINE_AA)
+    left, bottom = round(x - width / 2), round(y + height / 2)
+    cv2.rectangle(canvas, (left - 1, bottom - height - 1), (left + width, bottom + 2), _BLACK, cv2.FILLED)
+    cv2.putText(canvas, text, (left, bottom), cv2.FONT_HERSHEY_SIMPLEX, size, _WHITE, weight, cv2.LINE_AA)
 
 
 def _draw_plot(picture: Image.Image, name: str, ring: np.ndarray) -> None:

@@ -19,7 +19,9 @@ from maskloop_core.names import class_name
 from maskloop_core.notes import Notes
 
 _METRES_IN = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
-_REFERENCE = re.compile(rf"(.+)=\s*(\d*[.,]?\d+)\s*({'|'.join(_METRES_IN)})\s*", re.IGNORECASE)
+_NUMBER, _UNIT = r"\s*(\d*[.,]?\d+)\s*", f"({'|'.join(_METRES_IN)})"
+_REFERENCE = re.compile(rf"(.+)={_NUMBER}{_UNIT}\s*", re.IGNORECASE)
+_AREA = re.compile(rf"{_NUMBER}(?:px|{_UNIT}\^?[2²])?\s*", re.IGNORECASE)
 _AGREEMENT = 0.1  # between the lengths of several reference objects in one image
 
 
@@ -50,6 +52,24 @@ class Scale:
     def pixel_m2(self, window: Window) -> float:
         """Return the area of a window's middle pixel."""
         return abs(float(np.linalg.det(self.axes_m(np.array([window.centre_xy]))[0])))
+
+
+@dataclass(frozen=True, slots=True)
+class Area:
+    amount: float
+    in_m2: bool  # or else in pixels
+
+    @classmethod
+    def parse(cls, text: str) -> Area:
+        if not (parts := _AREA.fullmatch(text)):
+            raise MaskloopError(f"{text!r} is no area; give pixels, as in 50, or as in 0.5m2, 2cm2 or 9mm2.")
+        amount = float(parts[1].replace(",", "."))
+        return cls(amount * _METRES_IN[parts[2].lower()] ** 2, True) if parts[2] else cls(amount, False)
+
+    def in_pixels(self, scale: Scale | None, window: Window) -> float | None:
+        if not self.in_m2:
+            return self.amount
+        return self.amount / scale.pixel_m2(window) if scale else None
 
 
 @dataclass(frozen=True, slots=True)

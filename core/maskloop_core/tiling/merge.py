@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 
 from maskloop_core.dataset import Instance
+from maskloop_core.geometry.components import connected_groups
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling.grid import is_cut, room
 
@@ -40,11 +41,10 @@ def merge_tiles(found: Mapping[Window, Sequence[Instance]]) -> list[Instance]:
     sightings = list(_sightings(found))
     boxes = [sighting.instance.mask.box_xyxy for sighting in sightings]
     links = [(a, b) for a, b in meeting(boxes, boxes) if a < b and _same_object(sightings[a], sightings[b])]
-    groups = ([sightings[position] for position in group] for group in components(len(sightings), links))
     # An object on the line between two tiles' territories can look to each as if it were the other's.
     return [
         united([sighting.instance for sighting in group if sighting.best_view] or [group[0].instance])
-        for group in groups
+        for group in connected_groups(sightings, links)
         if len(group) > 1 or group[0].best_view
     ]
 
@@ -70,19 +70,6 @@ def meeting(first: Sequence[Window], second: Sequence[Window]) -> list[tuple[int
     """Return the positions of each box of `first` and box of `second` that meet, without trying all pairs."""
     ours, theirs = (shapely.box(*np.reshape(boxes, (-1, 4)).T) for boxes in (first, second))
     return sorted(zip(*shapely.STRtree(theirs).query(ours).tolist(), strict=True))
-
-
-def components(count: int, links: Sequence[tuple[int, int]]) -> list[list[int]]:
-    """Gather the positions up to `count` that are linked, directly or through others."""
-    if not links:
-        return [[position] for position in range(count)]
-    from scipy.sparse import coo_array, csgraph  # it takes a while to load
-
-    graph = coo_array((np.ones(len(links), bool), tuple(np.transpose(links))), shape=(count, count))
-    groups = defaultdict(list)
-    for position, group in enumerate(csgraph.connected_components(graph, directed=False)[1].tolist()):
-        groups[group].append(position)
-    return list(groups.values())
 
 
 def _sightings(found: Mapping[Window, Sequence[Instance]]) -> Iterator[_Sighting]:

@@ -1,12 +1,12 @@
 """The labelling loop without Label Studio."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from maskloop.cli import results
 from maskloop.cli.datasets import ImagesOption
 from maskloop.cli.options import WorkspaceOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
@@ -28,7 +28,14 @@ def autolabel(
     labelled: Annotated[
         Path, typer.Option("--labelled", metavar="DATASET", help="A few labelled images, in any format.")
     ],
-    out: Annotated[Path, typer.Option("--out", metavar="FILE.json", dir_okay=False, help="COCO to write.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            "--out",
+            metavar="DIR|FILE.json",
+            help="A folder for the results, or a COCO file to write them beside.",
+        ),
+    ],
     rounds: Annotated[
         int,
         typer.Option("--rounds", min=0, help="At most this many further rounds on the model's own labels."),
@@ -42,38 +49,50 @@ def autolabel(
     ] = None,
     seed: Annotated[int, typer.Option("--seed", min=0, max=2**32, help="Varies the training.")] = 0,
     labelled_images: ImagesOption = None,
+    min_score: results.MinScoreOption = None,
+    min_area: results.MinAreaOption = None,
+    resolution_m: results.ResolutionOption = None,
+    reference: results.ReferenceOption = None,
+    overlays: results.OverlaysOption = True,
     bands: BandsOption = None,
     plots: PlotsOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Learn from a few labelled images and label the rest. Run it again to resume after an interruption."""
     import maskloop
-    from maskloop.inference.autolabel import most_uncertain_first, unlabelled_images, write_review_list
-    from maskloop.loop.prediction_cache import PredictionCache
+    from maskloop.inference.destination import most_uncertain_first, refuse_to_replace_labels, store_labels
+    from maskloop.inference.labelling import label_everything, unfinished_images
+    from maskloop.inference.sources import find_sources
     from maskloop.settings import load_settings
     from maskloop.workspace import Workspace
-    from maskloop_core.formats import write_coco_file
-    from maskloop_core.geo.bands import parse_bands
-    from maskloop_core.geo.maps import write_maps
-    from maskloop_core.geo.plots import read_plots
+    from maskloop_core.images.video import is_video
 
-    if out.suffix.lower() != ".json":
-        raise MaskloopError(f"--out names a COCO file, and {out} does not end in .json.")
+    coco = out if out.suffix.lower() == ".json" else None
+    folder = out.parent if coco else out
     if out.resolve() == labelled.resolve():
         raise MaskloopError(f"{out} holds the labels to learn from; give --out another file.")
-    notes, plot_polygons = Notes(), read_plots(plots) if plots else None
+    if folder.resolve() == labelled.resolve().parent and labelled.match("instances.g*"):
+        raise MaskloopError(f"The new map would replace {labelled}; give --out another folder.")
+    refuse_to_replace_labels(folder, coco=coco is None)
+    outputs = results.chosen_outputs(resolution_m, reference, plots, overlays)
+    options = results.chosen_options(min_score, min_area, bands, outputs)
+    sources = find_sources([images], folder, notes := Notes())
     home = Workspace(load_settings(workspace=workspace).workspace)
     with progress_on_stderr() as progress:
-        read = partial(maskloop.read, labelled, bands=parse_bands(bands), progress=progress)
+        read = partial(maskloop.read, labelled, bands=options.bands, progress=progress)
         try:
-            examples = read(images=labelled_images, notes=notes)
+            examples = read(images=labelled_images, notes=(read_notes := Notes()))
         except MaskloopError:  # a lone file of labels usually describes some of the images to label
-            examples = read(images=labelled_images or images, notes=(notes := Notes()))
-        unlabelled = unlabelled_images(images, examples, notes)
-        out.parent.mkdir(parents=True, exist_ok=True)
+            examples = read(images=labelled_images or images, notes=(read_notes := Notes()))
+        outputs.units.check(examples.classes)
+        if not (unlabelled := unfinished_images(sources, examples)):
+            raise MaskloopError(
+                f"Every image in {images} is labelled already; give the folder of the images to label."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
         model = maskloop.fit(
             examples,
-            unlabelled=list(unlabelled.values()),
+            unlabelled=[path for path in unlabelled if not is_video(path)],
             rounds=rounds,
             epsilon=epsilon,
             detector=detector,
@@ -82,25 +101,22 @@ def autolabel(
             progress=progress,
             on_round=_report,
         )
-        found = PredictionCache(home.predictions).label(
-            model, unlabelled, notes, progress, max((s.bands for s in examples.samples), default=())
+        labelling = label_everything(
+            model, sources, folder, home.predictions, options, examples, notes=notes, progress=progress
         )
-    if not found:
-        raise MaskloopError(f"None of the images to label can be read. {' '.join(notes.sentences())}")
+        files = store_labels(labelling, coco)
 
-    dataset = replace(examples, samples=tuple(each.sample for each in found))
-    review, to_review = out.with_suffix(".review.csv"), most_uncertain_first(found)
-    write_coco_file(dataset, out)
-    write_review_list(to_review, review)
-    maps = write_maps(dataset, out.parent, plot_polygons)
-    for sentence in notes.sentences():
+    for sentence in (*read_notes.sentences(), *notes.sentences()):
         print(sentence)
-    objects = sum(len(sample.instances) for sample in dataset.samples)
-    print(f"Labelled {objects} objects in {len(dataset.samples)} images.")
+    found = most_uncertain_first(labelling.unfinished)
+    objects = sum(len(image.sample.instances) for image in found)
+    print(f"Labelled {objects} objects in {len(found)} images. With the given labels, there are:")
+    results.say_counts(labelling.results)
     if not objects:
         print("It is sure of nothing yet; label more images, each of them completely.")
-    print(f"Wrote {', '.join(map(str, (out, review, *maps)))}.")
-    print(f"Look first at {', '.join(each.sample.name for each in to_review[:_NAMED_FOR_REVIEW])}.")
+    written = dict.fromkeys(str(folder / file.relative_to(folder).parts[0]) for file in files)
+    print(f"Wrote {', '.join(written)}.")
+    print(f"Look first at {', '.join(image.sample.name for image in found[:_NAMED_FOR_REVIEW])}.")
 
 
 def _report(record: "Round", moved: float | None) -> None:

@@ -1,20 +1,29 @@
 """From a model or from labels to counts, sizes, maps and pictures."""
 
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from maskloop.cli.options import ProjectOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
-from maskloop.cli.segmenters import RunArgument, RuntimeOption
+from maskloop.cli.segmenters import RuntimeOption
 from maskloop.cli.terminal import progress_on_stderr
+from maskloop_core.errors import MaskloopError
+from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress
 
 if TYPE_CHECKING:
+    from maskloop.inference.options import LabellingOptions
+    from maskloop.service.results.survey import SurveyReport
     from maskloop_core.dataset import Dataset
-    from maskloop_core.geo.plots import Plots
+    from maskloop_core.reports.results import Outputs, Results
 
 app = typer.Typer()
+
+_UNFINISHED = ".unfinished"  # in the results' folder: the predictions so far, where there is no workspace
 
 ResolutionOption = Annotated[
     float | None,
@@ -26,96 +35,164 @@ ResolutionOption = Annotated[
         help="Metres per pixel, for sizes on the ground. A GeoTIFF gives its own.",
     ),
 ]
+ReferenceOption = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS=LENGTH", help="Scale each photograph by an object in it, as in coin=23mm."),
+]
+MinScoreOption = Annotated[
+    float | None, typer.Option(min=0.01, max=1, help="By default, the one that did best in validation.")
+]
+MinAreaOption = Annotated[
+    str | None,
+    typer.Option(metavar="AREA", help="Drop the model's smaller objects: pixels, or as in 0.5m2 or 2cm2."),
+]
+OverlaysOption = Annotated[bool, typer.Option(help="Draw the outlines and ids on copies of the images.")]
 
 
 @app.command()
 def predict(
-    run: RunArgument,
-    images: Annotated[list[Path], typer.Argument(help="Images, GeoTIFFs, videos or folders of them.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
-    min_score: Annotated[
-        float | None, typer.Option(min=0.01, max=1, help="By default, the one that did best in validation.")
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A workspace, a saved model, or a folder that `train` wrote."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the results.")],
+    images: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Images, GeoTIFFs, videos or folders of them. By default, the workspace's own."),
     ] = None,
+    min_score: MinScoreOption = None,
+    min_area: MinAreaOption = None,
     resolution_m: ResolutionOption = None,
+    reference: ReferenceOption = None,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every Nth frame of a video.")] = 1,
-    overlays: Annotated[bool, typer.Option(help="Draw the masks on copies of the images.")] = True,
+    overlays: OverlaysOption = True,
     runtime: RuntimeOption = "auto",
     plots: PlotsOption = None,
     bands: BandsOption = None,
+    project: ProjectOption = None,
 ) -> None:
-    """Segment images, and write instances.json, measurements.csv, summary.csv and overlays."""
+    """Label every image, and write counts, sizes, maps and overlays. Run it again to resume."""
     import maskloop
-    from maskloop.inference.folders import (
-        find_sources,
-        predict_sources,
-        refuse_to_replace_labels,
-        streams_for,
-    )
-    from maskloop_core.formats import write_coco_file
-    from maskloop_core.geo.bands import parse_bands
-    from maskloop_core.notes import Notes
+    from maskloop.inference.destination import refuse_to_replace_labels, store_labels
+    from maskloop.inference.labelling import label_everything
+    from maskloop.inference.sources import find_sources, streams_for
+    from maskloop.workspace import Workspace
+    from maskloop_core.dataset import Dataset
 
-    sources = find_sources(images, skipped=out / "overlays")
-    refuse_to_replace_labels(out / "instances.json")
-    borders = _read_plots(plots)
-    model = maskloop.load(run, runtime=runtime, streams=streams_for(sources))
-    notes = Notes()
+    outputs = chosen_outputs(resolution_m, reference, plots, overlays)
+    options = chosen_options(min_score, min_area, bands, outputs, every)
+    workspace, notes = Workspace(model), Notes()
+    if not (is_workspace := workspace.state.is_dir()) and not images:
+        raise MaskloopError(f"Name the images to label; {model} is no workspace, so it has none of its own.")
+    sources = find_sources(images or [], out, notes)
+    refuse_to_replace_labels(out)
+    loaded = maskloop.load(model, project=project, runtime=runtime, streams=streams_for(sources.values()))
+    labelled, cache, report = Dataset((), ()), out / _UNFINISHED, None
     with progress_on_stderr() as progress:
-        overlay_folder = out / "overlays" if overlays else None
-        dataset = predict_sources(
-            model,
-            sources,
-            overlay_folder,
-            notes,
-            min_score=min_score,
-            bands=parse_bands(bands),
-            every=every,
-            progress=progress,
+        if is_workspace:
+            labelled, own, report = _read_project(model, project, not images, notes, progress)
+            sources, cache = sources or own, workspace.predictions
+        labelling = label_everything(
+            loaded, sources, out, cache, options, labelled, notes=notes, progress=progress
         )
-        progress("Measuring", 0, 0)
-        write_coco_file(dataset, out / "instances.json")
-        _write_measurements(dataset, out, resolution_m, borders)
-    _say(*notes.summary())
-    found = sum(len(sample.instances) for sample in dataset.samples)
-    print(f"{found} instances in {len(dataset.samples)} images ({model.description}): see {out}")
+        store_labels(labelling)
+    shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
+    say_notes(notes)
+    results = labelling.results
+    print(
+        f"{results.next_id - 1} instances in {len(results.measured)} images ({loaded.description}): see {out}"
+    )
+    say_counts(results)
+    if report:
+        report.write(out)
+        print(*report.sentences(), sep="\n")
 
 
 @app.command()
 def measure(
     data: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="In any supported format.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the tables.")],
     resolution_m: ResolutionOption = None,
+    reference: ReferenceOption = None,
+    overlays: OverlaysOption = False,
     plots: PlotsOption = None,
+    bands: BandsOption = None,
 ) -> None:
-    """Write measurements.csv and summary.csv for labels that already exist."""
+    """Write the tables and maps for labels that already exist."""
     from maskloop_core.formats import read_datasets
+    from maskloop_core.geo.bands import parse_bands
+    from maskloop_core.reports.results import write_results
 
-    borders = _read_plots(plots)
+    outputs, notes = chosen_outputs(resolution_m, reference, plots, overlays), Notes()
+    if any(path.resolve().parent == out.resolve() and path.match("instances.g*") for path in data):
+        raise MaskloopError(f"The new map would replace the one being read in {out}; choose another --out.")
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, progress=progress)
+        dataset = read_datasets(data, bands=parse_bands(bands), notes=notes, progress=progress)
         progress("Measuring", 0, 0)
-        _write_measurements(dataset, out, resolution_m, borders)
-    print(f"Measured {len(dataset.samples)} images: see {out}")
+        results = write_results(dataset, out, outputs, notes)
+    say_notes(notes)
+    print(f"Measured {len(results.measured)} images: see {out}")
+    say_counts(results)
 
 
-def _say(*lines: str) -> None:
-    for line in lines:
+def _read_project(
+    root: Path, project_id: int | None, with_images: bool, notes: Notes, progress: Progress
+) -> "tuple[Dataset, dict[str, Path], SurveyReport | None]":
+    """Return people's labels and, if asked, the project's images and what its survey says of them."""
+    from maskloop.launch.reaching import open_project
+    from maskloop.service.results.survey import Survey
+    from maskloop.settings import load_settings
+    from maskloop.studio.inventory import take_inventory
+    from maskloop.studio.labels import training_set
+    from maskloop.workspace import Workspace
+
+    with open_project(load_settings(workspace=root), project_id, progress) as project:
+        config = project.config()
+        tasks = project.labels(config, progress)
+        for problem in filter(None, (task.problem for task in tasks)):
+            notes.left_out("labels that cannot be read", problem)
+        if not with_images:
+            return training_set(tasks, config), {}, None
+        inventory = take_inventory(project, config, notes, progress)
+    survey = Survey.load(Survey.path(Workspace(root).project(project.key)))
+    return (
+        training_set(tasks, config),
+        inventory.paths,
+        survey and survey.report(config.classes, tasks, inventory.names),
+    )
+
+
+def chosen_outputs(
+    resolution_m: float | None, reference: str | None, plots: Path | None, overlays: bool
+) -> "Outputs":
+    from maskloop_core.reports.results import Outputs
+    from maskloop_core.reports.units import Reference, Units
+
+    units = Units(resolution_m, Reference.parse(reference) if reference else None)
+    if plots is None:
+        return Outputs(units, None, overlays)
+    from maskloop_core.geo.plots import read_plots  # GDAL takes longer to load than most predictions
+
+    return Outputs(units, read_plots(plots), overlays)
+
+
+def chosen_options(
+    min_score: float | None, min_area: str | None, bands: str | None, outputs: "Outputs", every: int = 1
+) -> "LabellingOptions":
+    from maskloop.inference.options import LabellingOptions
+    from maskloop_core.geo.bands import parse_bands
+    from maskloop_core.reports.units import Area
+
+    return LabellingOptions(
+        min_score, Area.parse(min_area) if min_area else None, parse_bands(bands), every, outputs
+    )
+
+
+def say_notes(notes: Notes) -> None:
+    for line in notes.summary():
         print(line, file=sys.stderr)
 
 
-def _read_plots(path: Path | None) -> "Plots | None":
-    if path is None:
-        return None
-    from maskloop_core.geo.plots import read_plots
-
-    return read_plots(path)
-
-
-def _write_measurements(
-    dataset: "Dataset", out: Path, resolution_m: float | None, plots: "Plots | None"
-) -> None:
-    from maskloop_core.notes import Notes
-    from maskloop_core.reports.results import Outputs, write_results
-    from maskloop_core.reports.units import Units
-
-    write_results(dataset, out, Outputs(Units(resolution_m), plots, overlays=False), Notes())
+def say_counts(results: "Results") -> None:
+    for label, count in results.counts().items():
+        print(f"{count:>9,}  {label}")

@@ -14,6 +14,7 @@ from maskloop.loop.model import Model
 from maskloop_core.dataset import Instance
 from maskloop_core.geo.bands import Bands
 from maskloop_core.images import Pixels, content_digest
+from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import CONFIG_FILE, WEIGHTS_FILE
@@ -25,10 +26,11 @@ _DEPLOYED = "deploy"
 class SegmenterModel(Model):
     folder: Path
     predictor: Predictor
+    streams: int = 1
 
     @classmethod
     def load(cls, folder: Path, runtime: str = "auto", streams: int = 1) -> SegmenterModel:
-        return cls(folder.absolute(), maskloop_models.load(folder, runtime, streams=streams))
+        return cls(folder.absolute(), maskloop_models.load(folder, runtime, streams=streams), streams)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -46,15 +48,22 @@ class SegmenterModel(Model):
     def description(self) -> str:
         return self.predictor.runtime.description
 
+    @property
+    def threads(self) -> int:
+        """One more than the streams, to read and decode while they run the network."""
+        return self.streams + 1 if self.streams > 1 else 1
+
     @cached_property
     def version(self) -> str:
         return _short_digest(run_digest(self.folder) + self.description)
 
-    def _find(self, image: Path | Pixels, min_score: float, bands: Bands) -> Sequence[Instance]:
+    def _find(
+        self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
+    ) -> Sequence[Instance]:
         return self.predictor.predict(image, min_score, bands)
 
     def _file_names(self) -> Sequence[str]:
-        return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED
+        return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED, "calibration"
 
     def _write(self, folder: Path) -> None:
         for source in filter(Path.exists, (self.folder / name for name in self._file_names())):
@@ -66,7 +75,8 @@ def run_digest(folder: Path) -> str:
     weights = (
         [folder / WEIGHTS_FILE] if (folder / WEIGHTS_FILE).exists() else sorted(folder.glob(f"{_DEPLOYED}/*"))
     )
-    return _short_digest(" ".join(map(content_digest, [folder / CONFIG_FILE, *weights])))
+    files = filter(Path.is_file, [folder / CONFIG_FILE, *weights])
+    return _short_digest(" ".join(map(content_digest, files)))
 
 
 def _short_digest(text: str) -> str:

@@ -22,7 +22,8 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels
 from maskloop_core.images.tiles import ImageArray, Tile
-from maskloop_core.tiling import Tiling, predict_tiled
+from maskloop_core.progress import Progress
+from maskloop_core.tiling import Tiling, merge_tiles
 from maskloop_models.detectors.catalog import build_detector, weights_file
 from maskloop_models.detectors.interface import Detector
 from maskloop_models.sam2 import Decoder
@@ -84,14 +85,14 @@ class LoopModel(Model):
         whole = Tile(image if isinstance(image, Path) else ImageArray.of(image), bands=bands)
         return {window: whole.cut(window) for window in self.tiling.windows(whole.size_hw, image, bands)}
 
-    def _find(self, image: Path | Pixels, min_score: float, bands: Bands) -> Sequence[Instance]:
-        tiles = self.tiles(image, bands)
-        return predict_tiled(
-            list(tiles),
-            lambda window: find_instances(
-                self.encoders, self.detector, self.decoder, tiles[window], min_score
-            ),
-        )
+    def _find(
+        self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
+    ) -> Sequence[Instance]:
+        tiles, found = self.tiles(image, bands), {}
+        for done, (window, tile) in enumerate(tiles.items()):
+            progress("Labelling tiles", done, len(tiles))
+            found[window] = list(find_instances(self.encoders, self.detector, self.decoder, tile, min_score))
+        return merge_tiles(found)
 
     def _file_names(self) -> Sequence[str]:
         return CONFIG_FILE, DETECTOR_FILE, DECODER_FOLDER, YOLO_FILE

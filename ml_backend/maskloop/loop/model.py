@@ -14,6 +14,7 @@ from maskloop_core.files import staged
 from maskloop_core.geo.bands import Bands
 from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.images.tiles import array_size_hw
+from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling
 
 UNCERTAIN_WITHIN = 0.15  # of the threshold
@@ -45,8 +46,18 @@ class Model(ABC):
     def description(self) -> str:
         """What runs it, in a few words."""
 
+    @property
+    def threads(self) -> int:
+        """How many images it is best given at once."""
+        return 1
+
     def predict(
-        self, image: str | Path | Pixels, min_score: float | None = None, *, bands: Bands = ()
+        self,
+        image: str | Path | Pixels,
+        min_score: float | None = None,
+        *,
+        bands: Bands = (),
+        progress: Progress = silent,
     ) -> Prediction:
         """Find the objects in an image file or an (H, W, 3) RGB array, of any size.
 
@@ -56,7 +67,7 @@ class Model(ABC):
         path, rgb = (source, None) if isinstance(source, Path) else (Path("array"), source)
         size_hw = read_size_hw(path) if rgb is None else array_size_hw(rgb)
         bands = self.tiling.bands_for(source, bands)
-        found = tuple(self._find(source, self.threshold if min_score is None else min_score, bands))
+        found = tuple(self._find(source, self.threshold if min_score is None else min_score, bands, progress))
         # Where the model found nothing, nobody has checked that there is nothing.
         sample = Sample(path.name, path, size_hw, found, partial=not found, bands=bands)
         return Prediction(sample, self.classes, rgb)
@@ -78,7 +89,9 @@ class Model(ABC):
             shutil.rmtree(folder, ignore_errors=True)
 
     @abstractmethod
-    def _find(self, image: Path | Pixels, min_score: float, bands: Bands) -> Sequence[Instance]: ...
+    def _find(
+        self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
+    ) -> Sequence[Instance]: ...
 
     @abstractmethod
     def _file_names(self) -> Sequence[str]:

@@ -59,11 +59,21 @@ class PredictionCache:
                 notes.left_out("unreadable image", error)
         return labelled
 
-    def label_one(self, model: Model, name: str, path: Path, bands: Bands = ()) -> LabelledImage:
+    def label_one(
+        self,
+        model: Model,
+        name: str,
+        path: Path,
+        bands: Bands = (),
+        *,
+        min_score: float | None = None,
+        progress: Progress = silent,
+    ) -> LabelledImage:
         bands = model.tiling.bands_for(path, bands)
-        file = self._folder / model.version / f"{content_digest(path, bands)}.json"
+        min_score = model.threshold if min_score is None else min_score
+        file = self._folder / model.version / f"{content_digest(path, bands)}-{min_score}.json"
         if (stored := _recall(file)) is None:
-            (stored := _predict(model, path, bands)).save(file)
+            (stored := _predict(model, path, bands, min_score, progress)).save(file)
         instances = tuple(
             Instance(each.label, coco_rle_to_mask(each.counts, stored.size_hw), Provenance.MODEL, each.score)
             for each in stored.instances
@@ -79,8 +89,11 @@ def _recall(file: Path) -> _StoredPrediction | None:
         return None
 
 
-def _predict(model: Model, path: Path, bands: Bands) -> _StoredPrediction:
-    candidates = model.predict(path, max(model.threshold - UNCERTAIN_WITHIN, _LOWEST_SCORE), bands=bands)
+def _predict(
+    model: Model, path: Path, bands: Bands, min_score: float, progress: Progress
+) -> _StoredPrediction:
+    lowest = max(min(model.threshold - UNCERTAIN_WITHIN, min_score), _LOWEST_SCORE)
+    candidates = model.predict(path, lowest, bands=bands, progress=progress)
     size_hw = candidates.sample.size_hw
     return _StoredPrediction(
         size_hw=size_hw,
@@ -89,7 +102,7 @@ def _predict(model: Model, path: Path, bands: Bands) -> _StoredPrediction:
                 label=each.label, score=each.score, counts=mask_to_coco_rle(each.mask, size_hw)["counts"]
             )
             for each in candidates
-            if score_of(each) >= model.threshold
+            if score_of(each) >= min_score
         ],
         uncertainty=model.uncertainty(map(score_of, candidates)),
     )

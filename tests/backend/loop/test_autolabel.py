@@ -75,7 +75,8 @@ def test_a_large_folder_is_labelled_with_an_encoder_calibrated_on_it(autolabel, 
 
 def test_mistakes_are_named_and_the_labels_are_safe(autolabel, demo, tmp_path):
     assert "another file" in str(autolabel(out="few.json").exception)
-    assert "does not end in .json" in str(autolabel(out="labels").exception)
+    assert "no class 'coin'" in str(autolabel("--reference", "coin=23mm").exception)
+    assert "is no area" in str(autolabel("--min-area", "2m").exception)
     (tmp_path / "none").mkdir()
     assert "holds no images" in str(autolabel(images=tmp_path / "none").exception)
     shutil.copy(demo.samples[0].path, tmp_path / "none" / "renamed.jpg")

@@ -1,0 +1,159 @@
+"""A random sample of a project's tasks for people to check, and the totals that follow from their checks.
+
+The model's figures are frozen before the draw, so later rounds may learn from the checks without harm.
+"""
+
+import math
+import random
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from maskloop.records import Record
+from maskloop.studio.labels import LabelledTask
+from maskloop.workspace import ProjectFolder
+from maskloop_core.reports.estimates import LEAST_CHECKS, Estimate, checks_to_halve, estimate_class
+from maskloop_core.reports.tables import write_table
+from maskloop_core.reports.tallies import Tally
+
+Tallies = dict[int, list[Tally]]  # by task, one for each of its images; none if they cannot be read
+
+
+class ClassEstimate(BaseModel):
+    label: str
+    count: Estimate | None  # None if the checks are too few to say
+    area: Estimate | None
+
+
+class SurveyReport(BaseModel):
+    checks: int  # those that count as the sample
+    population: int  # the tasks that it was drawn from
+    to_check: list[int]  # tasks, in the order in which they count
+    to_finish: list[int]  # tasks that were begun before the draw, and are not completely labelled
+    is_outdated: bool  # tasks or classes have been added since the draw
+    area_unit: str
+    classes: list[ClassEstimate]
+
+    @property
+    def more_to_halve(self) -> int:
+        return checks_to_halve(self.checks, self.population)
+
+    def sentences(self) -> list[str]:
+        """Say what is known of each class, or else what must be done first."""
+        if self.is_outdated:
+            return ["Images or classes have been added since the random check was drawn; draw a new one."]
+        if self.to_finish:
+            return [
+                f"Finish the {len(self.to_finish)} partly labelled images before the checks can give a total."
+            ]
+        if self.checks < (needed := min(LEAST_CHECKS, self.population)):
+            return [f"Too few checks to say how good the count is: {self.checks} of the {needed} needed."]
+        lines = [
+            f"{each.label}: {span(each.count)}; area {span(each.area, self.area_unit)}."
+            for each in self.classes
+        ]
+        basis = f"Corrected by {self.checks} random checks of {self.population} images, with 95% intervals."
+        more = f" About {self.more_to_halve} more would halve them." if self.more_to_halve else ""
+        return [basis + more, *lines]
+
+    def write(self, folder: Path) -> None:
+        columns = ("class", "count", "count_low", "count_high", "area", "area_low", "area_high", "area_unit")
+        rows = (
+            (
+                each.label,
+                *_cells(each.count),
+                *_cells(each.area),
+                self.area_unit,
+                self.checks,
+                self.population,
+            )
+            for each in self.classes
+        )
+        write_table(folder / "estimate.csv", (*columns, "checked", "of"), rows)
+
+
+class Survey(Record):
+    classes: tuple[str, ...]
+    tallies: Tallies
+    order: list[int]  # the tasks that nobody had labelled, shuffled
+    asked: int  # how many of them people are to check
+
+    @classmethod
+    def path(cls, project: ProjectFolder) -> Path:
+        return project.path / "survey.json"
+
+    @classmethod
+    def draw(cls, classes: tuple[str, ...], tallies: Tallies, labelled: Collection[int]) -> Self:
+        """Tasks that people chose to label, and so that the model learned from, are counted but not drawn."""
+        order = [id for id, images in tallies.items() if images and id not in labelled]
+        random.SystemRandom().shuffle(order)
+        return cls(classes=classes, tallies=tallies, order=order, asked=LEAST_CHECKS)
+
+    def report(
+        self, classes: Sequence[str], tasks: Sequence[LabelledTask], existing: Collection[int]
+    ) -> SurveyReport:
+        """`tasks` are those that are labelled now, and `existing` the ids of all."""
+        finished = {
+            task.id: task
+            for task in tasks
+            if len(task.samples) == len(self.tallies.get(task.id, ())) > 0
+            and all(sample.can_judge for sample in task.samples)
+        }
+        order = [id for id in self.order if id in existing]
+        begun = sorted(id for id in self.tallies.keys() - self.order if id in existing and self.tallies[id])
+        # Only an unbroken run counts, or people could pass over the hard ones.
+        asked = order[: self.asked]
+        checks = next((place for place, id in enumerate(asked) if id not in finished), len(asked))
+        to_finish = [id for id in begun if id not in finished]
+        in_m2 = all(tally.pixel_m2 for id in (*order, *begun) for tally in self.tallies[id])
+
+        def figures(ids: Sequence[int], by: Mapping[int, LabelledTask] | None = None) -> np.ndarray:
+            """Return (tasks, classes, 2): the model's counts and areas, or else people's."""
+            totals = np.zeros((len(ids), len(self.classes), 2))
+            for place, id in enumerate(ids):
+                for index, tally in enumerate(self.tallies[id]):
+                    labels = by[id].samples[index].instances if by else None
+                    totals[place] += tally.figures(self.classes, labels, in_m2=in_m2)
+            return totals
+
+        is_outdated = not (self.tallies.keys() >= set(existing) and set(classes) == set(self.classes))
+        estimates = [ClassEstimate(label=label, count=None, area=None) for label in self.classes]
+        if not (to_finish or is_outdated):
+            found, checked = figures(order), figures(asked[:checks], finished)
+            known = figures(begun, finished).sum(axis=0)
+            for index, each in enumerate(estimates):
+                each.count, each.area = estimate_class(found[:, index], checked[:, index], known[index])
+        return SurveyReport(
+            checks=checks,
+            population=len(order),
+            to_check=[id for id in asked if id not in finished],
+            to_finish=to_finish,
+            is_outdated=is_outdated,
+            area_unit="m²" if in_m2 else "px",
+            classes=estimates,
+        )
+
+
+def amount(value: float) -> str:
+    """Write three significant digits or a whole number, whichever is more."""
+    return (
+        f"{value:,.0f}"
+        if value >= 100 or value == 0
+        else np.format_float_positional(value, 3, fractional=False, trim="-")
+    )
+
+
+def span(estimate: Estimate | None, unit: str = "") -> str:
+    """Without a unit it is a count."""
+    if estimate is None:
+        return "not known, since too few checked images show it"
+    if unit:
+        return f"{amount(estimate.total)} {unit} ({amount(estimate.low)} to {amount(estimate.high)})"
+    return f"{estimate.total:,.0f} ({math.floor(estimate.low):,} to {math.ceil(estimate.high):,})"
+
+
+def _cells(estimate: Estimate | None) -> Sequence[float | None]:
+    return (estimate.total, estimate.low, estimate.high) if estimate else (None,) * 3

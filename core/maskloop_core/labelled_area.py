@@ -29,10 +29,6 @@ def objects_inside(instances: Iterable[Instance], area: Mask) -> tuple[Instance,
     return tuple(parts)
 
 
-def without(mask: Mask, hole: Mask) -> Mask:
-    return Mask.from_array(mask.crop() & ~hole.within(mask.box_xyxy), mask.box_xyxy[:2])
-
-
 def blanked(pixels: Pixels, known: np.ndarray) -> Pixels:
     """Paint what is not known black, as a mosaic's margins are, so that no trainer takes it for soil."""
     return pixels * known[..., None]

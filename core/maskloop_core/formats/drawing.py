@@ -16,7 +16,6 @@ from maskloop_core.formats.fitting import declared_size_hw, fitted
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.geometry.polygons import Ring, rings_to_mask
 from maskloop_core.images import MAX_IMAGE_PIXELS, read_size_hw
-from maskloop_core.labelled_area import without
 from maskloop_core.names import class_name
 
 
@@ -55,9 +54,7 @@ class Drawing:
 
     def erase(self, hole: Mask) -> None:
         """Cut a hole in what has been drawn so far."""
-        self._objects = {
-            key: replace(old, mask=without(old.mask, hole)) for key, old in self._objects.items()
-        }
+        self._objects = {key: replace(old, mask=old.mask - hole) for key, old in self._objects.items()}
 
     def ignore(self, region: Mask) -> None:
         self._ignored |= region
@@ -66,7 +63,7 @@ class Drawing:
         instances = tuple(self._objects.values())
         sample = Sample(self.image.name, self.image, self._image_hw, instances, split=split)
         if self._ignored:
-            known = without(Mask.filled(Window.whole(self.size_hw)), self._ignored)
+            known = Mask.filled(Window.whole(self.size_hw)) - self._ignored
             sample = replace(sample, partial=True, labelled_area=known or None)
         return fitted(sample, self.size_hw)
 

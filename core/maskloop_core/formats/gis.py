@@ -19,7 +19,7 @@ from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.geometry.polygons import rings_to_mask
 from maskloop_core.images import find_images
-from maskloop_core.labelled_area import MAX_AREA_PIXELS, area_around, with_area, without
+from maskloop_core.labelled_area import MAX_AREA_PIXELS, area_around, with_area
 
 _EDITED_SHARE = 0.005  # an outline whose area has moved further from its `area_m2` has been redrawn
 
@@ -158,9 +158,7 @@ def _sample(
         )
         area = area_around([i.mask for i in instances if i.mask and not i.point_only], size_hw)
     if area and by_role[Role.UNKNOWN]:
-        area = without(
-            area, _mask(shapely.union_all([shape.buffer(1) for _, shape in by_role[Role.UNKNOWN]]), size_hw)
-        )
+        area -= _mask(shapely.union_all([shape.buffer(1) for _, shape in by_role[Role.UNKNOWN]]), size_hw)
     return with_area(sample, area)
 
 

@@ -29,7 +29,6 @@ from maskloop_core.formats.mask_values import (
 from maskloop_core.formats.voc_masks import BACKGROUND_NAMES, read_legend
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images import IMAGE_SUFFIXES, find_files, read_size_hw
-from maskloop_core.labelled_area import without
 from maskloop_core.names import folded, split_of_folder
 
 _MASK_WORD = re.compile(
@@ -132,7 +131,7 @@ def _labelled(
         name = meaning.name(value)
         if name == IGNORE:
             if unknown := _without_borders(mask):
-                known = without(sample.labelled_area or Mask.filled(Window.whole(size_hw)), unknown)
+                known = (sample.labelled_area or Mask.filled(Window.whole(size_hw))) - unknown
                 sample = replace(sample, partial=True, labelled_area=known or None)
         elif name:
             instances += [

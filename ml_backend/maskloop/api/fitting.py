@@ -14,6 +14,7 @@ from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.images import content_digest
 from maskloop_core.images.tiles import Tile
+from maskloop_core.notes import collected_or_logged
 from maskloop_core.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def fit(
     from filelock import FileLock, Timeout
 
     from maskloop.api.encoders import calibration_folder, load_encoders
+    from maskloop.inference.box_to_mask import outline_examples
     from maskloop.loop.prediction_cache import PredictionCache
     from maskloop.loop.registry import Registry
     from maskloop.loop.self_training import SelfTraining
@@ -63,6 +65,8 @@ def fit(
             sam2, [Tile(path, bands=bands) for path in paths], calibration_folder(kept, sam2), progress
         )
     encoders = load_encoders(settings, kept, progress)
+    with collected_or_logged(None) as notes:
+        labelled = outline_examples(encoders, labelled, notes, progress)
 
     with ExitStack() as stack:
         home = kept or Workspace(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="maskloop-"))))

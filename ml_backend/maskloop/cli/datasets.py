@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from maskloop.cli.options import ProjectOption, WorkspaceOption
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption, WorkspaceOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.geo.bands import parse_bands
@@ -22,14 +22,11 @@ app = typer.Typer()
 DatasetArgument = Annotated[
     Path,
     typer.Argument(
-        metavar="DATASET", help="A file or folder: COCO, YOLO, VOC, LabelMe or Label Studio JSON."
+        metavar="DATASET", help="A file or folder: COCO, YOLO, VOC, a GIS layer, masks, or a tool's export."
     ),
 ]
 FormatOption = Annotated[str, typer.Option("--format", metavar="yolo|coco|voc", help="The format to write.")]
 OutOption = Annotated[Path, typer.Option("--out", help="A new folder, or an earlier output to replace.")]
-ImagesOption = Annotated[
-    Path | None, typer.Option("--images", help="Where the images are, if not with the labels.")
-]
 SplitOption = Annotated[
     str, typer.Option("--split", help="Train:val:test, for images that have no split yet.")
 ]
@@ -40,7 +37,7 @@ ResplitOption = Annotated[
 ModelLabelsOption = Annotated[
     bool, typer.Option("--include-model-labels", help="Add unreviewed labels, marked as such, to train only.")
 ]
-BoxesOption = Annotated[bool, typer.Option("--boxes-to-masks", help="Outline bare boxes with SAM2.")]
+BoxesOption = Annotated[bool, typer.Option("--boxes-to-masks", help="Outline boxes and points with SAM2.")]
 
 
 @app.command()
@@ -84,6 +81,8 @@ def import_(
     dataset: DatasetArgument,
     project: ProjectOption = None,
     images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     boxes_to_masks: BoxesOption = False,
     bands: BandsOption = None,
     workspace: WorkspaceOption = None,
@@ -111,6 +110,8 @@ def convert(
     format: FormatOption,
     out: OutOption,
     images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     split: SplitOption = "8:1:1",
     seed: SeedOption = 0,
     resplit: ResplitOption = False,
@@ -129,19 +130,28 @@ def convert(
     options, notes = PublishOptions(parse_ratios(split), seed, resplit, model_labels, outliner), Notes()
     with progress_on_stderr() as progress:
         written = convert_dataset(
-            dataset, format, out, options, images, bands=parse_bands(bands), notes=notes, progress=progress
+            dataset,
+            format,
+            out,
+            options,
+            images=images,
+            class_field=class_field,
+            masks=masks,
+            bands=parse_bands(bands),
+            notes=notes,
+            progress=progress,
         )
     _report(written, notes, f"Wrote {out}.", out)
 
 
 def _outliner(settings: "Settings") -> "OutlineBoxes":
     from maskloop.api.encoders import load_encoders
-    from maskloop.datasets.boxes import outline_boxes
+    from maskloop.inference.box_to_mask import outline_boxes, rectangles_as_boxes
     from maskloop.workspace import Workspace
 
     def outline(dataset: "Dataset", notes: Notes, progress: Progress) -> "Dataset":
         encoders = load_encoders(settings, Workspace(settings.workspace), progress)
-        return outline_boxes(encoders.sam2, encoders.store, dataset, notes, progress)
+        return outline_boxes(encoders, rectangles_as_boxes(dataset), notes, progress)
 
     return outline
 

@@ -8,6 +8,22 @@ import typer
 WorkspaceOption = Annotated[
     Path | None, typer.Option("--workspace", help="By default ./maskloop-workspace.", show_default=False)
 ]
+ImagesOption = Annotated[
+    Path | None,
+    typer.Option("--images", help="Where the images are, or a layer's raster, if not with the labels."),
+]
+ClassFieldOption = Annotated[
+    str | None,
+    typer.Option(
+        "--class-field", metavar="NAME", help="The field of a GIS layer or VIA file with the class."
+    ),
+]
+MasksOption = Annotated[
+    str | None,
+    typer.Option(
+        "--masks", metavar="MEANING", help="What mask images hold, such as 1=crop,2=weed or instances=tree."
+    ),
+]
 ProjectOption = Annotated[
     int | None,
     typer.Option(

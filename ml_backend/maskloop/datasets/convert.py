@@ -4,13 +4,13 @@ import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from maskloop.datasets.publish import Ledger, PublishOptions, publish
 from maskloop_core.dataset import Dataset
-from maskloop_core.formats import read_dataset
+from maskloop_core.formats import ReadingOptions, read_dataset
 from maskloop_core.formats.manifest import load_manifest
 from maskloop_core.formats.writing import check_destination
-from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.viewable import viewable_samples
 from maskloop_core.images import MAX_IMAGE_PIXELS
 from maskloop_core.notes import Notes
@@ -22,21 +22,15 @@ def convert_dataset(
     format: str,
     out: Path,
     options: PublishOptions,
-    images: Path | None = None,
     *,
-    bands: Bands = (),
     notes: Notes,
     progress: Progress = silent,
+    **reading: Unpack[ReadingOptions],
 ) -> Dataset:
     """Rewrite a dataset. If `out` holds an earlier conversion of it, that one's ids and splits hold."""
     check_destination(format, out)
     dataset = read_dataset(
-        source,
-        images=images,
-        bands=bands,
-        with_predictions=options.model_labels,
-        notes=notes,
-        progress=progress,
+        source, with_predictions=options.model_labels, notes=notes, progress=progress, **reading
     )
     with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
         samples = []

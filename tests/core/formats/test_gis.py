@@ -11,7 +11,6 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo import layers
 from maskloop_core.geo.maps import write_maps
-from maskloop_core.labelled_area import without
 from tests.core.formats.files import SQUARE, objects_in, read
 from tests.rasters import UTM, write_raster
 from tests.shapes import CUT_LEAF, RING, SIZE_HW, box, scene
@@ -41,7 +40,7 @@ def write_layer(path, shapes, crs=UTM["crs"], layer=None, **columns):
 def test_polygons_land_on_their_pixels_from_any_system(field, suffix, crs):
     shape = (OUTLINE - shapely.box(20, 16, 30, 20)) | shapely.box(60, 60, 70, 70)
     layer = write_layer(field.with_name(f"crowns{suffix}"), [shape], crs, Species=["麦"], height=[2.5])
-    mask = without(SQUARE, box(20, 16, 30, 20)) | box(60, 60, 70, 70)
+    mask = (SQUARE - box(20, 16, 30, 20)) | box(60, 60, 70, 70)
     assert (
         objects_in(layer)
         == objects_in(field.parent)

@@ -5,7 +5,6 @@ from PIL import Image
 from maskloop_core.dataset import Instance, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.reading import NoLabelsError
-from maskloop_core.labelled_area import without
 from tests.core.formats.files import objects_in, read, save
 from tests.shapes import IN_CORNER, RING, SIZE_HW, box, save_scene, scene
 
@@ -92,10 +91,7 @@ def test_a_list_of_names_settles_it_and_void_is_not_background(tmp_path):
     save(folder_with(tmp_path, values) / "classes.txt", "background\ncrop\nweed\n")
     (sample,) = read(tmp_path)[0].samples
     assert sample.instances == (Instance("crop", RING), Instance("weed", IN_CORNER))
-    assert (sample.partial, sample.labelled_area) == (
-        True,
-        without(box(0, 0, 160, 120), box(100, 0, 160, 80)),
-    )
+    assert (sample.partial, sample.labelled_area) == (True, box(0, 0, 160, 120) - box(100, 0, 160, 80))
 
 
 def test_many_touching_objects_are_plainly_instances(tmp_path):

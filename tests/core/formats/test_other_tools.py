@@ -11,12 +11,11 @@ from maskloop_core.dataset import Instance, Provenance, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import supervisely
 from maskloop_core.geometry.rle import mask_to_bounds
-from maskloop_core.labelled_area import without
 from tests.core.formats.files import CORNERS, SQUARE, objects_in, read, save
 from tests.shapes import RING, box, save_scene
 
 HOLE = [[20, 16], [30, 16], [30, 20], [20, 20]]
-HOLED_SQUARE = without(SQUARE, box(20, 16, 30, 20))
+HOLED_SQUARE = SQUARE - box(20, 16, 30, 20)
 
 
 def points(corners):
@@ -187,5 +186,5 @@ def test_isat_joins_groups_and_cuts_holes_by_layer(tmp_path):
     save(tmp_path / "a.json", {"info": {"description": "ISAT", "name": "a.jpg"}, "objects": objects})
     assert objects_in(tmp_path) == (
         Instance("weed", HOLED_SQUARE | SQUARE.shifted(60, 60)),
-        Instance("weed", box(20, 16, 30, 20), attributes=(("note", "young"),)),
+        Instance("weed", SQUARE - HOLED_SQUARE, attributes=(("note", "young"),)),
     )

@@ -17,14 +17,14 @@ _WIDEST_SPACING = 2.5  # in object diameters. Examples that stand further apart 
 _FULL_GAP = 0.85  # of the spacing: the widest gap in a square planting is 0.71, and one missing plant makes 1
 
 
-def objects_inside(instances: Iterable[Instance], area: Mask) -> tuple[Instance, ...]:
-    """Return the part of each object that lies in the area."""
+def objects_inside(instances: Iterable[Instance], area: Mask, at_least: float = 0) -> tuple[Instance, ...]:
+    """Return the part of each object that lies in the area, if that is more than the share `at_least`."""
     pixels, (x0, y0, _, _) = area.crop(), area.box_xyxy
     parts = []
     for instance in instances:
         if shared := instance.mask.box_xyxy.intersection(area.box_xyxy):
             inside = instance.mask.within(shared) & pixels[shared.shifted(-x0, -y0).slices]
-            if mask := Mask.from_array(inside, shared[:2]):
+            if (mask := Mask.from_array(inside, shared[:2])).area > at_least * instance.mask.area:
                 parts.append(replace(instance, mask=mask))
     return tuple(parts)
 

@@ -7,6 +7,7 @@ import torch
 
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
 from maskloop_models.muon import orthogonalised
@@ -14,8 +15,10 @@ from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
 from maskloop_training.data.augment import augmented_tile, rare_spots
 from maskloop_training.data.batches import Batches, lay_out_steps, share_of
+from maskloop_training.data.selection import training_and_validation
 from maskloop_training.data.tiles import prepare_tiles
 from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
+from maskloop_training.evaluation import confusion_of_pixels
 from maskloop_training.optimisers import follow_schedule, make_optimisers
 from maskloop_training.recipe import Augmentation
 from maskloop_training.trainer import _worker_context
@@ -37,6 +40,27 @@ def share_in_step(pixels, instances):
     for instance in instances:
         labelled |= instance.mask.to_array(labelled.shape) & (instance.label == "disc")
     return (red & labelled).sum() / (red | labelled).sum() if red.sum() > 500 else None
+
+
+def test_a_partly_labelled_image_teaches_its_labelled_area_and_nothing_else(tmp_path):
+    shapes = make_shapes(tmp_path, count=3)
+    first, second, third = shapes.samples
+    height, width = first.size_hw
+    left = Mask.filled(Window(0, 0, width // 2, height))
+    boxes = tuple(replace(instance, box_only=True) for instance in third.instances)
+    samples = (
+        replace(first, partial=True, labelled_area=left),
+        replace(second, partial=True),
+        replace(third, instances=boxes),
+    )
+    training, _ = training_and_validation(replace(shapes, samples=samples), 0, Notes(), silent)
+    (tile,) = prepare_tiles(training.samples, CONFIG, tmp_path / "tiles.bin", silent)
+    middle = tile.size_hw[1] // 2
+    assert tile.pixels()[:, :middle].any(axis=2).all()
+    assert not tile.pixels()[:, middle:].any()
+    assert max(instance.mask.box_xyxy.x1 for instance in tile.instances) <= middle
+    counted = confusion_of_pixels(CLASSES, training.samples, [((), ())])
+    assert counted.sum() == left.area
 
 
 def test_masks_follow_their_pixels_through_every_augmentation(tiles):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from maskloop_core.dataset import Sample
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Window
+from maskloop_core.labelled_area import objects_inside
 from maskloop_core.metrics.confusion import pixel_confusion, pixel_scores
 from maskloop_core.metrics.matching import Comparison
 from maskloop_core.metrics.precision import mean_ap
@@ -24,7 +25,8 @@ def compare(predictor: Predictor, samples: Sequence[Sample], progress: Progress 
     images: list[Comparison] = []
     for done, sample in enumerate(samples):
         progress("Predicting", done, len(samples))
-        images.append((sample.instances, predictor.predict(sample.path, LOWEST_SCORE, sample.bands)))
+        found, area = predictor.predict(sample.path, LOWEST_SCORE, sample.bands), sample.labelled_area
+        images.append((sample.instances, objects_inside(found, area, at_least=0.5) if area else found))
     return images
 
 
@@ -48,5 +50,6 @@ def confusion_of_pixels(
         for top in range(0, height, rows):
             band = Window(0, top, width, min(height, top + rows))
             true, predicted = (label_map(side, classes, band) for side in sides)
-            confusion += pixel_confusion(true, predicted, len(confusion))
+            known = sample.labelled_area.within(band) if sample.labelled_area else ...
+            confusion += pixel_confusion(true[known], predicted[known], len(confusion))
     return confusion

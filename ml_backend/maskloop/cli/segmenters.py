@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption
 from maskloop.cli.rasters import BandsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.errors import MaskloopError
@@ -46,6 +47,9 @@ def train(
     pretrained: Annotated[bool, typer.Option(help="Start DeepLab's backbone from ImageNet weights.")] = True,
     device: Annotated[str, typer.Option(help="cpu, cuda, or several GPUs such as cuda:0,cuda:1.")] = "auto",
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes the split, weights and tiles.")] = 0,
+    images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     bands: BandsOption = None,
 ) -> None:
     """Train a segmenter. Repeat the command to resume one that was interrupted."""
@@ -54,7 +58,14 @@ def train(
     from maskloop_core.geo.bands import parse_bands
 
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, bands=parse_bands(bands), progress=progress)
+        dataset = read_datasets(
+            data,
+            images=images,
+            class_field=class_field,
+            masks=masks,
+            bands=parse_bands(bands),
+            progress=progress,
+        )
         from maskloop_training import deployment, training
         from maskloop_training.private import private_folder
 
@@ -84,6 +95,9 @@ def evaluate(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default RUN/evaluation.")] = None,
     runtime: RuntimeOption = "auto",
+    images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     bands: BandsOption = None,
 ) -> None:
     """Score a run on labelled images, and write the figures, PR curves and a confusion matrix."""
@@ -98,7 +112,14 @@ def evaluate(
     trained, folder = Run.open(run), out or run / "evaluation"
     notes = Notes()
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, bands=parse_bands(bands), progress=progress)
+        dataset = read_datasets(
+            data,
+            images=images,
+            class_field=class_field,
+            masks=masks,
+            bands=parse_bands(bands),
+            progress=progress,
+        )
         samples = report.evaluation_samples(trained, dataset, Split(split) if split else None, notes)
         result = report.evaluate(trained, load(run, runtime), samples, folder, progress)
     _say(*notes.summary())

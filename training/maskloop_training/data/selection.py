@@ -6,6 +6,7 @@ from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.label_map import MAX_CLASSES
 from maskloop_core.images import read_rgb
+from maskloop_core.labelled_area import objects_inside
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.splits import assign_splits
@@ -34,7 +35,7 @@ def training_and_validation(
     if not taught:
         raise MaskloopError(
             "No training image has a labelled object. Images of a val or test split, and partly labelled "
-            "ones, do not train; give a dataset with finished training images."
+            "ones without a labelled area, do not train; give a dataset with finished training images."
         )
     for label in dataset.classes:
         if label not in taught:
@@ -44,13 +45,22 @@ def training_and_validation(
 
 
 def fully_outlined(dataset: Dataset, notes: Notes) -> tuple[Sample, ...]:
-    """Leave out partly labelled images, whose missing objects would count as background."""
+    """Leave out what would teach a false background or a rectangle. Of a labelled area, keep its objects."""
+    samples, boxed = [], []
     for sample in dataset.samples:
-        if sample.partial:
+        if sample.partial and sample.labelled_area:
+            notes.add("Only the labelled area counts", sample.name)
+            sample = replace(sample, instances=objects_inside(sample.instances, sample.labelled_area))
+        if any(instance.box_only for instance in sample.instances):
+            notes.left_out("boxes without outlines", sample.name)
+            boxed.append(sample.name)
+        elif sample.partial and not sample.labelled_area:
             notes.left_out("partly labelled image", sample.name)
-        elif any(instance.box_only for instance in sample.instances):
-            raise MaskloopError(
-                f"{sample.name} has boxes without outlines, from which a segmenter would learn rectangles; "
-                "give every object a polygon or mask."
-            )
-    return tuple(sample for sample in dataset.samples if not sample.partial)
+        else:
+            samples.append(sample)
+    if boxed and not any(sample.instances for sample in samples):
+        raise MaskloopError(
+            f"{boxed[0]} has boxes without outlines, from which a segmenter would learn rectangles; "
+            "outline them with `maskloop convert --boxes-to-masks`."
+        )
+    return tuple(samples)

@@ -10,6 +10,7 @@ import numpy as np
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import Pixels
+from maskloop_core.labelled_area import blanked
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import cut_instances
 from maskloop_models.segmenters.framing import padded_hw, read_fitted
@@ -37,8 +38,14 @@ def prepare_tiles(
         for done, sample in enumerate(samples):
             progress("Preparing images", done, len(samples))
             for window in config.tiling.windows(sample.size_hw, sample.path, sample.bands):
+                area = sample.labelled_area and sample.labelled_area.clipped(window)
+                if sample.labelled_area and not area:
+                    continue
                 pixels = read_fitted(sample.path, sample.size_hw, window, config.imgsz, sample.bands)
                 size_hw = pixels.shape[0], pixels.shape[1]
+                if area:
+                    known = resampled(area.shifted(-window.x0, -window.y0), window.size_hw, size_hw)
+                    pixels = blanked(pixels, known.to_array(size_hw))
                 instances = tuple(
                     replace(instance, mask=mask)
                     for instance in cut_instances(sample.instances, window)

@@ -1,11 +1,20 @@
 # Build from the repository root. The default is the CPU image; for CUDA, add --build-arg TORCH=cu130.
 FROM python:3.11-slim-bookworm
 
-ARG TORCH=cpu
+# rasterio's wheel links to the system's Expat.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libexpat1 \
+    && rm -rf /var/lib/apt/lists/*
+
 # PyTorch's CUDA wheels carry their own CUDA libraries, so both images share this base.
-RUN pip install --no-cache-dir torch torchvision --index-url "https://download.pytorch.org/whl/${TORCH}"
-COPY . /source
-RUN pip install --no-cache-dir /source
+ARG TORCH=cpu
+WORKDIR /source
+COPY pyproject.toml constraints.txt ./
+RUN pip install --no-cache-dir --constraint constraints.txt uv \
+    && uv pip install --system --no-cache --compile-bytecode --torch-backend "${TORCH}" \
+        --constraints constraints.txt --requirements pyproject.toml
+COPY . .
+RUN pip install --no-cache-dir --no-deps .
 
 RUN useradd --uid 1000 --create-home maskloop \
     && install --directory --owner maskloop /workspace /home/maskloop/.cache

@@ -3,8 +3,10 @@ name: maskloop
 
 x-maskloop: &maskloop
   image: maskloop:cpu
-  build: { context: .., dockerfile: docker/Dockerfile }
+  user: maskloop
   init: true
+  # Training's loaders pass batches through shared memory, of which Docker gives 64 MB. This is only a ceiling.
+  shm_size: 8gb
   restart: unless-stopped
   environment:
     LABEL_STUDIO_URL: http://label-studio:8080
@@ -22,6 +24,9 @@ x-maskloop: &maskloop
 services:
   backend:
     <<: *maskloop
+    # Only this service builds the image: two builds of one tag race. It is never pulled.
+    build: { context: .., dockerfile: docker/Dockerfile }
+    pull_policy: build
     command: [serve, --host, 0.0.0.0, --port, "9090"]
     ports: ["${PUBLISH_ON:-127.0.0.1}:9090:9090"]
     healthcheck:
@@ -37,6 +42,7 @@ services:
 
   worker:
     <<: *maskloop
+    pull_policy: never
     command: [worker]
     deploy: { replicas: 2 }
     healthcheck:

@@ -128,12 +128,16 @@ def test_compose_publishes_two_services_runs_none_as_root_and_has_no_default_sec
     text = (DOCKER / "compose.yaml").read_text()
     services = yaml.safe_load(text)["services"]
     assert {name for name, service in services.items() if "ports" in service} == {"backend", "label-studio"}
-    assert all(
-        "healthcheck" in service and ("user" in service or "build" in service)
-        for service in services.values()
-    )
+    assert all("healthcheck" in service and "user" in service for service in services.values())
     assert "\nUSER maskloop" in (DOCKER / "Dockerfile").read_text()
     assert text.count(":-") == text.count("PUBLISH_ON:-")
+
+
+@pytest.mark.parametrize("file", ["compose.yaml", "compose.cuda.yaml"])
+def test_one_service_builds_the_image_that_the_workers_share(file):
+    services = yaml.safe_load((DOCKER / file).read_text())["services"]
+    assert [name for name, service in services.items() if "build" in service] == ["backend"]
+    assert services["worker"]["image"] == services["backend"]["image"]
 
 
 def test_a_burst_of_webhooks_gives_one_round_and_an_unreadable_image_stops_nothing(team, make_project, demo):

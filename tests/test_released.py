@@ -29,7 +29,7 @@ from maskloop.cli import app
 from maskloop.embeddings import View
 from maskloop.loop import rounds
 from maskloop.loop.decoders import Decoders, Tuning
-from maskloop.resources import Context
+from maskloop.resources import Resources
 from maskloop.settings import load_settings
 from maskloop.workspace import ProjectKey
 from maskloop_core.formats import read_dataset
@@ -37,7 +37,7 @@ from maskloop_models.sam2 import Example
 from maskloop_models.sam2.tuning import tune_decoder
 
 rounds._PLANS["quick"] = rounds._Plan(0.12, 96, 0)
-resources, labelled = Context(load_settings(workspace="workspace")), read_dataset(Path("labels.json"))
+resources, labelled = Resources(load_settings(workspace="workspace")), read_dataset(Path("labels.json"))
 loop, sam, sample = resources.loop(ProjectKey(1, 0)), resources.sam(), labelled.samples[0]
 loop.train_round(labelled)
 found = {"workspace": loop.serving().label(Path("frame.jpg"))}

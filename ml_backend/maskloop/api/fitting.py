@@ -57,10 +57,7 @@ def fit(
     check_detector(settings.detector)
     kept = None if workspace is None else Workspace(Path(workspace))
     if kept and len(paths) >= WORTHWHILE_IMAGES:
-        sam2, bands = (
-            load_encoders(settings, kept, progress).sam2,
-            max((s.bands for s in labelled.samples), default=()),
-        )
+        sam2, bands = load_encoders(settings, kept, progress).sam2, labelled.bands
         calibrate_encoder(
             sam2, [Tile(path, bands=bands) for path in paths], calibration_folder(kept, sam2), progress
         )
@@ -82,9 +79,7 @@ def fit(
 
 
 def _fingerprint(labelled: Dataset, unlabelled: Sequence[Path], options: str) -> str:
-    digest = hashlib.sha256(
-        f"{options} {labelled.classes} {max((s.bands for s in labelled.samples), default=())}".encode()
-    )
+    digest = hashlib.sha256(f"{options} {labelled.classes} {labelled.bands}".encode())
     for path in (*unlabelled, *(sample.path for sample in labelled.samples)):
         with suppress(UnreadableImageError):  # training names it
             digest.update(content_digest(path).encode())

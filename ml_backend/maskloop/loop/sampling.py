@@ -16,7 +16,7 @@ from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images.tiles import Tile
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
-from maskloop_core.splits import assign_splits
+from maskloop_core.splits import ONE_SCENE, assign_splits
 from maskloop_core.tiling import Tiling, cut_instances
 from maskloop_models.detectors.interface import TileSample
 from maskloop_models.encoders import SAM2
@@ -54,7 +54,7 @@ def split(labelled: Dataset, seen: Collection[str], progress: Progress = silent)
     train, val = (
         [each for each in assigned.samples if each.split is side] for side in (Split.TRAIN, Split.VAL)
     )
-    return TrainVal(train, val, any("one group or scene" in remark for remark in notes.subjects))
+    return TrainVal(train, val, ONE_SCENE in notes.subjects)
 
 
 def choose_tiling(labelled: Dataset) -> Tiling:

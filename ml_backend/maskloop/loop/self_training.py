@@ -82,9 +82,7 @@ class SelfTraining:
         images = {f"unlabelled/{index}": path for index, path in enumerate(pool)}
         return [
             each.sample
-            for each in self.predictions.label(
-                model, images, Notes(), self.progress, max((s.bands for s in labelled.samples), default=())
-            )
+            for each in self.predictions.label(model, images, Notes(), self.progress, labelled.bands)
         ]
 
     def _movement(self, earlier: Round, found: Sequence[Sample], labelled: Dataset) -> float | None:

@@ -11,8 +11,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from maskloop.records import Record
+from maskloop_core.errors import MaskloopError
 
 _MESSAGES_PER_TOPIC = 20
+_LISTED = 50
 _FULL_DISK_BYTES = 50_000_000  # less than a round and the embeddings of a few images need
 
 
@@ -40,7 +42,7 @@ class Problems:
             return
         if (more := len(shown) - _MESSAGES_PER_TOPIC) > 1:
             shown[_MESSAGES_PER_TOPIC:] = [f"{more:,} more problems are like these."]
-        earlier = _Topic.load(self._path(topic))
+        earlier = _read(self._path(topic))
         since = {problem.message: problem.since for problem in earlier.problems} if earlier else {}
         if list(since) != shown:
             problems = [Problem(message=each, since=since.get(each, datetime.now(UTC))) for each in shown]
@@ -52,7 +54,7 @@ class Problems:
             self._path(topic).unlink()
 
     def by_topic(self) -> dict[str, list[Problem]]:
-        topics = map(_Topic.load, sorted(self.folder.glob("[!.]*.json")))
+        topics = map(_read, sorted(self.folder.glob("[!.]*.json")))
         return {each.topic: each.problems for each in topics if each}
 
     def current(self) -> list[Problem]:
@@ -62,6 +64,23 @@ class Problems:
 
     def _path(self, topic: str) -> Path:
         return self.folder / f"{hashlib.sha256(topic.encode()).hexdigest()[:16]}.json"
+
+
+def _read(path: Path) -> _Topic | None:
+    """A damaged note must not itself become a problem."""
+    try:
+        return _Topic.load(path)
+    except MaskloopError:
+        return None
+
+
+def listed(problems: Iterable[Problem]) -> list[Problem]:
+    """Return each message once, newest first, and count those that are too many to show."""
+    by_message = {each.message: each for each in sorted(problems, key=lambda each: each.since, reverse=True)}
+    shown = list(by_message.values())
+    if (more := len(shown) - _LISTED) > 1:
+        shown[_LISTED:] = [Problem(message=f"There are {more:,} more problems.", since=shown[_LISTED].since)]
+    return shown
 
 
 def disk_problems(folder: Path) -> list[Problem]:

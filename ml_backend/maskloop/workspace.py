@@ -6,6 +6,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from filelock import FileLock
+
+from maskloop.problems import Problems
 from maskloop.records import Record
 from maskloop_core.errors import MaskloopError
 
@@ -57,6 +60,15 @@ class ProjectFolder:
         return self.path / "exports" / f"{format}.zip"
 
     @property
+    def problems(self) -> Problems:
+        return Problems(self.path / "problems")
+
+    @property
+    def trained(self) -> Path:
+        """The record of what the latest rounds saw."""
+        return self.path / "trained.json"
+
+    @property
     def requested(self) -> Path:
         """Holds an empty file, named by its id, for each task that still awaits Retrieve Predictions."""
         return self.path / "requested"
@@ -104,6 +116,15 @@ class Workspace:
     @property
     def downloads(self) -> Path:
         return self.cache / "images"
+
+    @property
+    def problems(self) -> Problems:
+        """Those that belong to no project."""
+        return Problems(self.state / "problems")
+
+    def starting_lock(self) -> FileLock:
+        """Held by `up` until Label Studio answers and knows where the images are. Workers wait for that."""
+        return FileLock(self.state / "starting.lock")
 
     def connection(self) -> Connection | None:
         return Connection.load(self.state / "connection.json")

@@ -1,7 +1,5 @@
 """Labels, predictions, connecting and the doctor, against a real Label Studio."""
 
-from dataclasses import replace
-
 import httpx
 import pytest
 
@@ -64,7 +62,6 @@ def test_labels_follow_submits_edits_and_deletions_but_never_skips(up, project, 
     studio.request("DELETE", f"/api/tasks/{removed}/")
     tasks = source.labels(PARSED)
     assert (len(tasks), tasks[1].id, len(tasks[0].samples[0].instances)) == (25, prompted, 1)
-    assert training_set(tasks, replace(PARSED, classes=("lime",))).samples[0].partial
 
 
 def test_the_loop_gets_a_tasks_group(up, project, demo, tmp_path):
@@ -184,5 +181,5 @@ def test_the_doctor_names_each_mistake(up, project, demo, tmp_path):
     studio.request("PATCH", f"/api/projects/{project.id}/", json={"label_config": dull})
     assert problems().keys() == {"Labelling config", "Images", "Interactive mode", "Webhook"}
 
-    assert len(connect_existing(context_for(up, tmp_path).settings, project.id, up.backend_url)) == 2
+    assert len(connect_existing(context_for(up, tmp_path).settings, project.id, up.backend_url)[1]) == 2
     assert problems().keys() == {"Labelling config", "Images"}

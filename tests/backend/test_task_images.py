@@ -5,6 +5,7 @@ import pytest
 
 from maskloop.studio import images
 from maskloop.studio.api import Studio
+from maskloop.studio.catalog import ServedImages
 from maskloop.studio.images import ImageFetcher, image_urls
 from maskloop.workspace import ProjectKey
 from maskloop_core.errors import UnreadableImageError
@@ -49,7 +50,9 @@ def test_task_urls_cannot_read_local_files(form, jpeg, tmp_path):
     (secret := tmp_path / "secret.jpg").write_bytes(jpeg)
     (root := tmp_path / "served").mkdir()
     with pytest.raises(UnreadableImageError):
-        ImageFetcher(None, tmp_path / "cache", served_root=root).fetch(form.format(path=secret), PROJECT, 1)
+        ImageFetcher(None, tmp_path / "cache", served=ServedImages(root)).fetch(
+            form.format(path=secret), PROJECT, 1
+        )
 
 
 def test_the_token_goes_to_label_studio_media_alone(file_server, jpeg, tmp_path):
@@ -95,6 +98,18 @@ def test_trimming_keeps_the_downloads_read_last(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 0))
     ImageFetcher(None, tmp_path).trim(25)
     assert {path.name for path in tmp_path.iterdir()} == {"new", "middle"}
+
+
+def test_a_labelled_image_outlasts_the_cache(file_server, jpeg, tmp_path):
+    server = file_server()
+    fetcher = ImageFetcher(None, tmp_path / "cache", frozenset({"127.0.0.1"}), kept=tmp_path / "kept")
+    labelled = fetcher.fetch(url := server.publish("a.jpg", jpeg), PROJECT, 1, keep=True)
+    fetcher.trim(0)
+    assert (fetcher.fetch(url, PROJECT, 1), labelled.read_bytes(), len(server.requests)) == (
+        labelled,
+        jpeg,
+        1,
+    )
 
 
 @pytest.mark.parametrize("data", [{}, {"image": 3}, {"image": ["a.jpg", None]}])

@@ -2,8 +2,6 @@
 
 import shutil
 import socket
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -15,6 +13,7 @@ from maskloop_core.formats import read_dataset
 from maskloop_core.label_studio.config import parse_config
 from tests.backend.payloads import centre, point
 from tests.stack import annotate, descendants, eventually, maskloop, start_up
+from tests.workspaces import copy_database
 
 CONFIGS = Path(__file__).parents[2] / "label_studio_configs"
 
@@ -77,14 +76,7 @@ def click_through_label_studio(up, task_id, sample):
 
 def test_up_survives_kills_stops_cleanly_and_resumes_on_other_ports(up, demo, tmp_path):
     photos, workspace = tmp_path / "photos", tmp_path / "photos" / "workspace"
-    (workspace / "studio").mkdir(parents=True)
-    # A copy of a database that is already migrated saves half a minute.
-    shutil.copy(up.workspace / "studio" / "account.json", workspace / "studio")
-    with (
-        closing(sqlite3.connect(up.workspace / "studio" / "label_studio.sqlite3")) as source,
-        closing(sqlite3.connect(workspace / "studio" / "label_studio.sqlite3")) as copy,
-    ):
-        source.backup(copy)
+    copy_database(up, workspace)
     for sample in demo.samples[:3]:
         shutil.copy(sample.path, photos)
     no_rounds = {"MASKLOOP_BATCH": "100"}

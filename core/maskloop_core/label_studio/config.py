@@ -1,5 +1,8 @@
 """What a project's labelling config says about its images, classes and tools."""
 
+import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -12,6 +15,7 @@ from maskloop_core.errors import MaskloopError
 MAX_CONFIG_CHARACTERS = 1_000_000
 MAX_CONFIG_DEPTH = 100
 PARTLY_LABELLED = "partly labelled"
+FORMERLY = "formerly"  # a label's attribute: its earlier names, as a JSON list
 _PROMPT_TAGS = ("keypoint", "keypointlabels", "rectangle", "rectanglelabels")
 
 
@@ -48,6 +52,19 @@ class LabelConfig:
     prompt_controls: frozenset[str]  # the tools whose points and boxes are prompts, never labels
     completeness_name: str | None  # the Choices tag that offers "partly labelled"
     aliases: tuple[tuple[str, str], ...]  # (alias, class): results store a label's alias if it has one
+    renames: tuple[tuple[str, str], ...] = ()  # (former name, class)
+
+    def current_name(self, name: str) -> str:
+        """Return what a class is called today, after any renaming or merging."""
+        return next((new for old, new in self.renames if old == name), name)
+
+    def stored_name(self, name: str) -> str:
+        return next((alias for alias, each in self.aliases if each == name), name)
+
+    def all_names_of(self, stored: str) -> list[str]:
+        """Return every name under which results may have stored this class."""
+        name = self.current_name(dict(self.aliases).get(stored, stored))
+        return [name, *(other for other, each in (*self.aliases, *self.renames) if each == name)]
 
     def require_output(self) -> Output:
         if self.output is None:
@@ -78,10 +95,11 @@ def parse_config(xml: str) -> LabelConfig:
         output = Output(drawing.attrib["name"], shape, has_labels, labels_name)
     labels = [label.attrib for tag in class_lists for label in tag.iter("label") if label.get("value")]
     prompt_tools = [tag for tag in controls if tag.tag in _PROMPT_TAGS]
+    classes = tuple(dict.fromkeys(label["value"] for label in labels))
     return LabelConfig(
         images=images,
         image=image,
-        classes=tuple(dict.fromkeys(label["value"] for label in labels)),
+        classes=classes,
         output=output,
         # The editor gives every tool a smart twin unless told otherwise.
         has_prompt_tool=any(tag.get("smart") != "false" for tag in prompt_tools),
@@ -92,7 +110,18 @@ def parse_config(xml: str) -> LabelConfig:
         ),
         completeness_name=next((tag.get("name") for tag in controls if _offers_partly_labelled(tag)), None),
         aliases=tuple((label["alias"], label["value"]) for label in labels if label.get("alias")),
+        renames=tuple(
+            (old, label["value"]) for label in labels for old in former_names(label) if old not in classes
+        ),
     )
+
+
+def former_names(label: Mapping[str, str]) -> list[str]:
+    text = label.get(FORMERLY, "[]")
+    with suppress(ValueError, RecursionError):
+        if isinstance(names := json.loads(text), list):
+            return list(map(str, names))
+    return [text]  # somebody has typed one name
 
 
 def _parse_tags(xml: str) -> list[Element]:

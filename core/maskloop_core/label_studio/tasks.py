@@ -5,11 +5,14 @@ from typing import Any
 
 from maskloop_core.dataset import Provenance, Sample, Split
 from maskloop_core.label_studio.config import LabelConfig
+from maskloop_core.label_studio.provenance import is_unseen, with_true_origins
+from maskloop_core.label_studio.regions import refusing_malformed_results
 from maskloop_core.label_studio.results import chosen_annotation, read_annotation
 from maskloop_core.names import original_name
 
 Task = dict[str, Any]
 
+IMPORTED = "imported"  # the model version of imported predictions
 FILE_NAME = "file_name"  # the column that keeps a name which the upload altered
 UNREVIEWED = "unreviewed model labels (`export` and `convert` add them with --include-model-labels)"
 
@@ -31,15 +34,24 @@ def unlabelled_reason(task: Task, *, with_predictions: bool) -> str | None:
 
 
 def with_labels(image: Sample, task: Task, item_index: int | None, config: LabelConfig | None) -> Sample:
-    """Put the task's chosen annotation on an image or, if it has none, its newest prediction.
+    """Put the task's chosen annotation on an image or, if it has none, its imported or newest prediction.
 
     The task's `split` and `group` columns come along. The images of one task are a group.
     """
     annotation = chosen_annotation(task)
-    chosen = annotation or max(reversed(task["predictions"]), key=lambda entry: entry.get("id") or 0)
+    predictions = task.get("predictions") or ()
+    chosen = annotation or max(
+        reversed(predictions),
+        key=lambda entry: (entry.get("model_version") == IMPORTED, entry.get("id") or 0),
+    )
     results = chosen.get("result") or []
+    with refusing_malformed_results():
+        if is_reviewed := annotation is not None and not is_unseen(annotation):
+            results = with_true_origins(results, predictions, config)
     instances, partial = read_annotation(results, image.size_hw, item_index=item_index, config=config)
-    if annotation is None:
+    if config and config.renames:
+        instances = tuple(replace(each, label=config.current_name(each.label)) for each in instances)
+    if not is_reviewed:
         instances = tuple(replace(instance, provenance=Provenance.MODEL) for instance in instances)
         partial |= not instances  # where a model found nothing, nobody has said that there is nothing
     group = task["data"].get("group")

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from maskloop.cli import autolabel, datasets, inspection, results, segmenters, services
+from maskloop.cli import autolabel, classes, datasets, inspection, results, segmenters, services
 from maskloop_core.errors import MaskloopError
 
 app = typer.Typer(
@@ -15,8 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (services, inspection, autolabel, datasets, segmenters, results):
+for commands in (services, inspection, autolabel, classes, datasets, segmenters, results):
     app.add_typer(commands.app)
+app.add_typer(classes.app, name="classes")
 
 
 def main() -> None:

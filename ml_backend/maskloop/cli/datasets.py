@@ -51,6 +51,9 @@ def export(
     model_labels: ModelLabelsOption = False,
     boxes_to_masks: BoxesOption = False,
     plots: PlotsOption = None,
+    skip_missing: Annotated[
+        bool, typer.Option("--skip-missing", help="Export even though some labelled images are missing.")
+    ] = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a Label Studio project's submitted labels and their images as a training dataset."""
@@ -67,13 +70,20 @@ def export(
     settings, notes = load_settings(workspace=workspace), Notes()
     outliner = _outliner(settings) if boxes_to_masks else None
     options = PublishOptions(
-        parse_ratios(split), seed, resplit, model_labels, outliner, read_plots(plots) if plots else None
+        parse_ratios(split),
+        seed,
+        resplit,
+        model_labels,
+        outliner,
+        read_plots(plots) if plots else None,
+        skip_missing,
     )
     with progress_on_stderr() as progress, open_project(settings, project, progress) as source:
         written = export_project(
             source, Workspace(settings.workspace), format, out, options, notes=notes, progress=progress
         )
-    _report(written, notes, f"Wrote {out}.", out)
+        name = source.settings().name
+    _report(written, notes, f"Wrote {name}, to {out}.", out)
 
 
 @app.command("import")
@@ -88,6 +98,7 @@ def import_(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Load a dataset, or images or GeoTIFFs without labels, into a Label Studio project."""
+    from maskloop.launch.own_project import saved_project
     from maskloop.launch.reaching import open_project
     from maskloop.settings import load_settings
     from maskloop.studio.importing import account_folder, import_dataset, read_for_import
@@ -96,12 +107,15 @@ def import_(
     settings, notes = load_settings(workspace=workspace), Notes()
     home = Workspace(settings.workspace)
     with progress_on_stderr() as progress:
-        found = read_for_import(dataset, images, parse_bands(bands), notes, progress)
+        own = saved_project(home)
+        chosen = parse_bands(bands) or (own.bands if own and project in (None, own.id) else ()) or ()
+        found = read_for_import(dataset, images, chosen, notes, progress)
         with open_project(settings, project, progress) as target:
             if boxes_to_masks:
                 found = _outliner(settings)(found, notes, progress)
             added = import_dataset(target, home, found, notes=notes, progress=progress)
-    _report(added, notes, f"Imported into project {target.key.id}.", account_folder(home))
+            name = target.settings().name
+    _report(added, notes, f"Imported into {name}.", account_folder(home))
 
 
 @app.command()

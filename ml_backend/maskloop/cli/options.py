@@ -27,6 +27,8 @@ MasksOption = Annotated[
 ProjectOption = Annotated[
     int | None,
     typer.Option(
-        "--project", help="The Label Studio project's id. By default the workspace's.", show_default=False
+        "--project",
+        help="The Label Studio project's id. Needed if the workspace has several.",
+        show_default=False,
     ),
 ]

@@ -46,8 +46,8 @@ def up(
         Path | None, typer.Option(help="A labelling config to use instead of --labels.")
     ] = None,
     shape: Annotated[
-        ShapeChoice, typer.Option(help="What masks are in a new project.")
-    ] = ShapeChoice.POLYGON,
+        ShapeChoice | None, typer.Option(help="What masks are in a new project. By default: polygon.")
+    ] = None,
     order: OrderOption = None,
     detector: DetectorOption = None,
     prelabeller: Annotated[
@@ -61,25 +61,24 @@ def up(
     """Start Label Studio, the backend and a worker, with a project made and connected."""
     import webbrowser
 
+    from maskloop.launch.project import UpOptions
     from maskloop.launch.up import start_everything
     from maskloop.settings import load_settings
     from maskloop.studio.addon.links import label_url
-    from maskloop.studio.templates import label_config, split_classes
+    from maskloop.studio.templates import split_classes
 
     if labels is not None and config:
         raise MaskloopError("Pass either --labels or --config, since each names the classes.")
     xml = config.read_text("utf-8-sig") if config else None
-    if labels is not None:
-        xml = label_config(split_classes(labels), shape)
+    classes = () if labels is None else split_classes(labels)
+    options = UpOptions(images, classes, xml, shape, order, parse_bands(bands))
     settings = load_settings(workspace=workspace, detector=detector, prelabeller=prelabeller)
     log_to_stderr()
     for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's `&` would have the first one ignored
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         with progress_on_stderr() as progress:
-            running = stack.enter_context(
-                start_everything(settings, images, xml, order, parse_bands(bands), progress)
-            )
+            running = stack.enter_context(start_everything(settings, options, progress))
         connection, account = running.connection, running.account
         link = partial(label_url, connection.label_studio_url, connection.api_key, connection.project_id)
         print(
@@ -130,8 +129,9 @@ def serve(
 def connect(
     project: ProjectOption = None,
     backend_url: Annotated[
-        str, typer.Option(help="Where Label Studio reaches the backend.")
-    ] = "http://127.0.0.1:9090",
+        str | None,
+        typer.Option(help="Where Label Studio reaches the backend. By default: as last time, or port 9090."),
+    ] = None,
     status_url: Annotated[str | None, typer.Option(help="Where browsers reach it, if that differs.")] = None,
     order: OrderOption = None,
     repair: Annotated[
@@ -154,10 +154,10 @@ def connect(
             print(f"{BROKEN_TOOLS}; --repair mends that.", file=sys.stderr)
         return bool(repair)
 
-    changes = connect_existing(
+    name, changes = connect_existing(
         service_settings(workspace), project, backend_url, order, status_url, may_repair
     )
-    print("\n".join(changes) or "Already connected; nothing changed.")
+    print(f"In {name}:", *changes or ["Already connected; nothing changed."], sep="\n")
 
 
 @app.command()

@@ -27,6 +27,7 @@ class PublishOptions:
     model_labels: bool = False
     outline_boxes: OutlineBoxes | None = None  # without it, bare boxes stay boxes
     plots: Plots | None = None
+    skip_missing: bool = False  # export a project even though some of its labelled images are away
 
 
 class Ledger(Record):
@@ -34,6 +35,12 @@ class Ledger(Record):
 
     classes: tuple[str, ...] = ()
     splits: dict[str, Split] = Field(default_factory=dict)
+
+    def rename_class(self, old: str, new: str) -> None:
+        """Hand a class's id on. If `new` was exported too, that id falls empty, and no other one moves."""
+        if old in self.classes:
+            swapped = [{old: new, new: old}.get(name, name) for name in self.classes]
+            self.classes = tuple(swapped[:-1] if swapped[-1] == old else swapped)
 
 
 def publish(

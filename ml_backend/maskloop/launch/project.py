@@ -1,120 +1,117 @@
-"""The project in our own Label Studio, and the tasks that show the user's images in place."""
+"""Making the project in our own Label Studio, or joining the one that the workspace has."""
 
 import logging
 from collections.abc import Sequence
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
-from maskloop.records import Record
-from maskloop.studio.api import Studio, StudioError
-from maskloop.studio.project_settings import change_settings, create_project, read_settings
-from maskloop.studio.storages import allow_reading
-from maskloop.studio.tasks import Tasks
-from maskloop.studio.templates import add_classes
+from maskloop.demo import DEMO_CLASSES, make_demo
+from maskloop.launch.images import update_images
+from maskloop.launch.own_project import OwnProject, saved_project, upgrade
+from maskloop.settings import Settings
+from maskloop.studio.api import Studio
+from maskloop.studio.catalog import Catalog, ServedImages
+from maskloop.studio.project_settings import (
+    ProjectSettings,
+    change_settings,
+    create_project,
+    find_settings,
+)
+from maskloop.studio.templates import add_classes, label_config
 from maskloop.workspace import Workspace
-from maskloop_core.errors import UnreadableImageError
+from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.bands import Bands
-from maskloop_core.geo.viewable import viewable_images
-from maskloop_core.images import find_images
+from maskloop_core.images.gathering import find_media
 from maskloop_core.label_studio.config import parse_config
+from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
 
-_TASKS_PER_IMPORT = 2000
-_TILES_FOLDER = "maskloop-tiles"
+_NEEDS_CLASSES = "A new project needs its classes; pass them as in --labels banana,weed."
 
 
-class OwnProject(Record):
-    id: int
-    folders: list[Path]  # so that a bare `up` finds their new images
-    urls: set[str]  # every image ever added, so that a deleted task stays deleted
+@dataclass(frozen=True)
+class UpOptions:
+    """What the user has asked for this time. The rest stays as the project was started."""
+
+    folder: Path | None = None
+    classes: Sequence[str] = ()
+    config: str | None = None  # in place of `classes` and `shape`
+    shape: str | None = None
+    order: str | None = None
+    bands: Bands = ()
+    title: str = "Synthetic demo"
 
 
-def saved_project(workspace: Workspace) -> OwnProject | None:
-    return OwnProject.load(workspace.studio / "project.json")
+def checked(options: UpOptions, earlier: OwnProject | None, workspace: Workspace) -> UpOptions:
+    """Refuse what is wrong before anything starts. A new project without a folder gets the demo set."""
+    if options.config is not None:
+        config = parse_config(options.config)
+        options = replace(
+            options, classes=config.classes, shape=options.shape or config.require_output().shape
+        )
+        if options.shape != config.require_output().shape:
+            raise MaskloopError("--shape differs from the shape in --config; leave it out.")
+    else:
+        label_config(options.classes)  # refuses a name that Label Studio would misread
+    if options.folder is not None:
+        if earlier is None and options.config is None and not options.classes:
+            raise MaskloopError(_NEEDS_CLASSES)
+        if not options.folder.is_dir():
+            raise MaskloopError(f"{options.folder} is not a folder; give the folder that holds the images.")
+        if not find_media(options.folder, Notes()):
+            raise MaskloopError(
+                f"{options.folder} holds no images; give a folder of photos, TIFFs or videos."
+            )
+        return replace(options, title=options.folder.resolve().name)
+    if earlier is None:
+        make_demo(demo := workspace.studio / "synthetic-demo")
+        return replace(options, folder=demo, classes=options.classes or DEMO_CLASSES)
+    return options
 
 
-def ensure_project(studio: Studio, workspace: Workspace, title: str, config: str | None) -> OwnProject:
-    """Resume the workspace's project, adding any classes of `config` that it lacks, or else create it."""
-    project = saved_project(workspace)
-    if project is not None:
-        try:
-            current = read_settings(studio, project.id).label_config
-        except StudioError as error:
-            if error.status != 404 or config is None:
-                raise
-        else:
-            extended = add_classes(current, parse_config(config).classes) if config else current
-            if extended != current:
-                change_settings(studio, project.id, label_config=extended)
-            return project
-    assert config
-    project = OwnProject(
-        id=create_project(studio, title, config), folders=project.folders if project else [], urls=set()
-    )
-    project.save(workspace.studio / "project.json")
-    return project
+def set_up_project(
+    studio: Studio, settings: Settings, options: UpOptions, progress: Progress
+) -> tuple[int, int]:
+    """Join the workspace's project or make it, and return its id and the number of new tasks."""
+    workspace = Workspace(settings.workspace)
+    project = saved_project(workspace) or OwnProject(id=0)
+    upgrade(project, workspace, progress)
+    catalog_path = ServedImages(workspace.served_images).catalog_path
+    catalog = Catalog.load(catalog_path) or Catalog()
+    if options.bands and options.bands != project.bands:
+        if project.bands is not None and any(shown.is_tile for shown in catalog.images.values()):
+            current = ",".join(map(str, project.bands)) or "of the files' own choice"
+            raise MaskloopError(
+                f"The project shows its rasters in the bands {current}, and one model cannot learn from two "
+                "choices; resume it without --bands, or pass --workspace to start another."
+            )
+        project.bands = options.bands
+    if project.id and (present := find_settings(studio, project.id)):
+        _join(studio, present, options)
+        log.info(
+            "Joining %s, in %s. For a new project, pass another --workspace.", present.name, workspace.root
+        )
+    elif options.config is None and not options.classes:
+        raise MaskloopError(f"Project {project.id} has been deleted in Label Studio. {_NEEDS_CLASSES}")
+    else:
+        catalog.waiting = set(catalog.images)
+        catalog.save(catalog_path)
+        config = options.config or label_config(options.classes, options.shape or "polygon")
+        project.id = create_project(studio, f"{options.title} (maskloop)", config)
+    project.detector, project.prelabeller = settings.detector, settings.prelabeller
+    project.save(OwnProject.path(workspace))
+    return project.id, update_images(studio, workspace, project, catalog, options.folder, progress)
 
 
-def add_images(
-    studio: Studio,
-    workspace: Workspace,
-    project: OwnProject,
-    folders: Sequence[Path],
-    bands: Bands,
-    progress: Progress,
-) -> int:
-    """Make a task for each image of the folders that never had one, and return how many."""
-    urls = [
-        url for folder in folders for url in _serve(studio, workspace, project.id, folder, bands, progress)
-    ]
-    project.folders = list(dict.fromkeys([*project.folders, *folders]))
-    new = [url for url in dict.fromkeys(urls) if url not in project.urls]
-    tasks = Tasks(studio, project.id)
-    if new:
-        # The record is saved last, so after a kill Label Studio may hold more than it says.
-        key = read_settings(studio, project.id).config.image.data_key
-        present = {str(task["data"].get(key)) for task in tasks.find_all(fields="id,data")}
-        new = [url for url in new if url not in present]
-    for start in range(0, len(new), _TASKS_PER_IMPORT):
-        progress("Adding images", start, len(new))
-        tasks.add([{"data": {key: url}} for url in new[start : start + _TASKS_PER_IMPORT]])
-    project.urls.update(urls)
-    project.save(workspace.studio / "project.json")
-    return len(new)
-
-
-def _serve(
-    studio: Studio, workspace: Workspace, project_id: int, folder: Path, bands: Bands, progress: Progress
-) -> list[str]:
-    """Serve a folder's images, TIFFs as tiles that browsers can show, and return their URLs."""
-    link, tiles = _link(workspace, folder), workspace.served_images.absolute() / _TILES_FOLDER
-    own_files = workspace.root.resolve()
-    served = []
-    for path in find_images(link):
-        if own_files.is_relative_to(folder) and (folder / path.relative_to(link)).is_relative_to(own_files):
-            continue  # the workspace lies inside the folder
-        try:
-            served += viewable_images(path, tiles, progress, bands)
-        except UnreadableImageError as error:
-            log.warning("Left out: %s", error)
-    for storage in (link, tiles):
-        if storage.exists():
-            allow_reading(studio, project_id, storage)
-    return [f"/data/local-files/?d={quote(path.relative_to(link.parent).as_posix())}" for path in served]
-
-
-def _link(workspace: Workspace, folder: Path) -> Path:
-    """Link the folder into the document root, which holds nothing else. A moved folder keeps its name."""
-    root = workspace.served_images.absolute()
-    root.mkdir(parents=True, exist_ok=True)
-    for link in root.iterdir():
-        if link.resolve() == folder.resolve():
-            return link
-    names = (f"{folder.name}-{number}" if number > 1 else folder.name for number in count(1))
-    link = next(root / name for name in names if not (root / name).exists())
-    link.unlink(missing_ok=True)
-    link.symlink_to(folder, target_is_directory=True)
-    return link
+def _join(studio: Studio, present: ProjectSettings, options: UpOptions) -> None:
+    config = present.config
+    if options.shape and options.shape != (shape := config.require_output().shape):
+        raise MaskloopError(
+            f"The masks of {present.name}, have the shape {shape}, not {options.shape}; resume it without "
+            "that, or pass --workspace to start another."
+        )
+    if new := [name for name in options.classes if config.current_name(name) not in config.classes]:
+        change_settings(studio, present.key.id, label_config=add_classes(present.label_config, new))
+        log.info("Added the classes %s.", ", ".join(new))

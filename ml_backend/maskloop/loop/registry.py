@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from maskloop.embeddings import Encoders
-from maskloop.loop.config import CONFIG_FILE, DETECTOR_FILE
+from maskloop.loop.config import CONFIG_FILE, DETECTOR_FILE, ModelConfig
 from maskloop.loop.decoders import Decoders
 from maskloop.loop.migration import upgrade_round
 from maskloop.loop.round import MODEL_FOLDER, ROUND_FILE, TRIAL_FILE, TRIAL_WEIGHTS_FILE, Round, Trial
@@ -100,6 +100,35 @@ class Registry:
             yield aside
         for old in list(self._with_models())[_KEPT_MODELS:] if record.promoted else ():
             self._drop_model(old)
+
+    def rename_classes(self, names: Mapping[str, str]) -> None:
+        """Make the kept models say each new name for its old one. Their weights know only positions."""
+
+        def renamed(classes: Sequence[str]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in classes)
+
+        for record in list(self._with_models()) if names else ():
+            folder, config_file = self.round_folder(record.number), self.model_folder(record) / CONFIG_FILE
+            config = ModelConfig.load(config_file)
+            if config is None or names.keys().isdisjoint([*config.classes, *record.classes]):
+                continue
+            if trial := self.trial(record):
+                trial.model_copy(update={"classes": renamed(trial.classes)}).save(folder / TRIAL_FILE)
+            classes = tuple(dict.fromkeys(renamed(config.classes)))
+            update = {"classes": classes, "detector_classes": renamed(config.detector_classes)}
+            config.model_copy(update=update).save(config_file)
+            # Last, since a changed record is what makes other processes load the model again.
+            record.model_copy(update={"classes": renamed(record.classes)}).save(folder / ROUND_FILE)
+
+    def start_afresh(self) -> Path | None:
+        """Let nothing learned so far serve or be built on, and return where the last model is kept."""
+        shutil.rmtree(self.folder / "decoders", ignore_errors=True)
+        records, kept = list(self._with_models()), None
+        for record in reversed(records):
+            if record is records[0]:
+                kept = self.model_folder(record).rename(self.round_folder(record.number) / "retired-model")
+            self._drop_model(record)
+        return kept
 
     def _drop_model(self, record: Round) -> None:
         shutil.rmtree(self.model_folder(record), ignore_errors=True)

@@ -9,8 +9,7 @@ from maskloop.service.context import Project
 from maskloop.settings import Settings
 from maskloop.studio.api import Json
 from maskloop.studio.connect import TITLE
-from maskloop.studio.predictions import as_prediction
-from maskloop.studio.task_labels import IMPORTED
+from maskloop.studio.predictions import as_prediction, imported_prediction
 from maskloop_core.errors import MaskloopError
 from maskloop_core.label_studio.config import LabelConfig
 from maskloop_models.detectors.catalog import check_detector
@@ -36,11 +35,11 @@ def model_version(project: Project) -> str:
 
 def prelabel(project: Project, task: Json, config: LabelConfig) -> Json | None:
     """Return the task's prediction, or None while there is nothing to predict with."""
+    if imported := imported_prediction(task, model_version(project)):
+        return imported
     version, model = _prelabeller(project, config)
     if model is None:
-        # The label stream shows the current version alone, so `maskloop import`'s are handed back under it.
-        imported = [each for each in task["predictions"] if each.get("model_version") == IMPORTED]
-        return {"result": imported[-1].get("result", []), "model_version": version} if imported else None
+        return None
     found = {index: model.predict(path) for index, path in project.studio.task_images(task, config).items()}
     return as_prediction(
         {index: (each.sample.size_hw, each) for index, each in found.items()}, config, version
@@ -52,7 +51,7 @@ def _prelabeller(project: Project, config: LabelConfig) -> tuple[str, Model | No
     version = model_version(project)
     if folder := project.settings.prelabeller:
         model = _load(folder, version)
-        if set(model.classes).isdisjoint(config.classes):
+        if set(map(config.current_name, model.classes)).isdisjoint(config.classes):
             raise MaskloopError(
                 f"{folder} finds {', '.join(model.classes)}; add those classes to the project."
             )

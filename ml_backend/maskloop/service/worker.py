@@ -17,9 +17,17 @@ from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
 from maskloop.service.jobs import calibrating, deliveries, ordering, preparing, rounds, sync
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
-from maskloop.service.status.notes import HEARTBEAT_S, Activity, Heartbeat, note_failure
+from maskloop.service.status.notes import (
+    HEARTBEAT_S,
+    SERVICE_TOPIC,
+    Activity,
+    Heartbeat,
+    explain_failure,
+    note_unreadable,
+)
 from maskloop.settings import Settings
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.files import remove_leftovers
 from maskloop_core.progress import Progress
 
 SYNC_PERIOD_S = 30
@@ -59,6 +67,11 @@ class Worker:
     def run_until_interrupted(self) -> NoReturn:
         _ = self._context.access.studio, self._context.queue  # a missing setting should end the command
         _yield_to_clicks()
+        workspace = self._context.workspace
+        for folder in (workspace.state, workspace.cache, *workspace.served_images.glob("maskloop-*")):
+            remove_leftovers(folder, recursive=True)
+        with workspace.starting_lock():
+            pass
         for failure in self._failures.all():  # whoever restarts a worker may have mended their cause
             self._failures.forget(failure.job)
         for kinds in LANES:
@@ -80,10 +93,11 @@ class Worker:
         except _GivingWay:
             pass
         except Exception as error:
-            if isinstance(error, UnreadableImageError):
+            if isinstance(error, UnreadableImageError) and job.project and len(job.task_ids) == 1:
                 self._settle(job)
-            folder = workspace.project(job.project) if job.project else None
-            self._failures.record(job, note_failure(workspace, folder, TITLES[job.kind], error))
+                note_unreadable(workspace.project(job.project), job.task_ids[0], error)
+            else:
+                self._failures.record(job, explain_failure(TITLES[job.kind], error))
         finally:
             self._activities.pop(job, None)
 
@@ -128,7 +142,9 @@ class Worker:
             try:
                 self._context.queue.consume(kinds, self.run)
             except Exception as error:
-                note_failure(self._context.workspace, None, "Waiting for jobs", error)
+                self._context.workspace.problems.report(
+                    SERVICE_TOPIC, [explain_failure("Waiting for jobs", error)]
+                )
             time.sleep(_RETRY_S)
 
     def _keep_time(self) -> None:
@@ -148,8 +164,9 @@ class Worker:
             context.access.images.trim(context.settings.image_cache_mb * 10**6)
             for project in context.workspace.projects():
                 context.queue.put(Job(kind=JobKind.SYNC, project=project.key))
+            context.workspace.problems.clear(SERVICE_TOPIC)
         except Exception as error:
-            note_failure(context.workspace, None, "Queueing work", error)
+            context.workspace.problems.report(SERVICE_TOPIC, [explain_failure("Queueing work", error)])
 
 
 def _yield_to_clicks() -> None:

@@ -9,6 +9,7 @@ import ipaddress
 import os
 import posixpath
 import re
+import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from pathlib import Path, PurePosixPath
 import httpx
 
 from maskloop.studio.api import Json, Studio
+from maskloop.studio.catalog import LOCAL_FILES, MissingImageError, ServedImages
 from maskloop.workspace import ProjectKey
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.files import staged
@@ -28,7 +30,6 @@ MAX_IMAGE_BYTES = 200_000_000
 DOWNLOAD_TIMEOUT_S = 60
 _MAX_REDIRECTS = 5
 _CLOUD_SCHEMES = ("s3", "gs", "azure-blob")
-_LOCAL_FILES = "/data/local-files"
 _UPLOADS = ("/data/upload/", "/storage-data/uploaded")
 
 
@@ -52,7 +53,8 @@ class ImageFetcher:
     studio: Studio | None
     downloads: Path
     allowed_hosts: frozenset[str] = frozenset()  # private hosts that the operator has opened
-    served_root: Path | None = None  # our own Label Studio's document root, whose files need no copy
+    served: ServedImages | None = None  # the files of our own Label Studio, which need no download
+    kept: Path | None = None  # the downloads of labelled images, which are never evicted
 
     def require_studio(self) -> Studio:
         if self.studio is None:
@@ -62,22 +64,26 @@ class ImageFetcher:
             )
         return self.studio
 
-    def fetch(self, url: str, project: ProjectKey, task_id: int) -> Path:
-        parsed = _parse(url)
-        if (in_place := self._served_file(parsed)) is not None:
-            return in_place
-        name = file_name(url)
+    def fetch(self, url: str, project: ProjectKey, task_id: int, *, keep: bool = False) -> Path:
+        """With `keep`, return a file that stays as it is, whatever becomes of the original or the cache."""
+        parsed, name = _parse(url), file_name(url)
         suffix = PurePosixPath(name).suffix.lower()
+        if self.served and parsed.path.rstrip("/") == LOCAL_FILES and suffix in IMAGE_SUFFIXES:
+            return self.served.locate(parsed.params.get("d", ""), keep=keep)
         digest = hashlib.sha256(f"{project} {url}".encode()).hexdigest()[:32]
         path = self.downloads / (digest + (suffix if suffix in IMAGE_SUFFIXES else ""))
+        if self.kept and (self.kept / path.name).exists():
+            return self.kept / path.name
         if not path.exists():
-            try:
-                with self._open(parsed, url, task_id) as response, staged(path) as aside:
-                    _save(response, aside)
-                    read_size_hw(aside)  # so that a login or error page is never cached as the image
-            except (httpx.HTTPError, httpx.InvalidURL, socket.gaierror, UnicodeError, MaskloopError) as error:
-                reason = re.sub(r"\.partial-\S+", "it", str(error))  # the file's name while it arrives
-                raise UnreadableImageError(f"The image {name!r} of task {task_id} failed: {reason}") from None
+            self._download(url, task_id, path)
+        if keep and self.kept:
+            with (
+                suppress(OSError),
+                staged(self.kept / path.name) as aside,
+            ):  # on a full disk, the cache must do
+                shutil.copyfile(path, aside)
+            if (self.kept / path.name).exists():
+                return self.kept / path.name
         return path
 
     def trim(self, budget_bytes: int) -> None:
@@ -89,12 +95,16 @@ class ImageFetcher:
                 if budget_bytes < 0:
                     path.unlink()
 
-    def _served_file(self, url: httpx.URL) -> Path | None:
-        if self.served_root is None or url.path.rstrip("/") != _LOCAL_FILES:
-            return None
-        # Rooting the path first makes ".." stop at the document root.
-        path = self.served_root / posixpath.normpath("/" + url.params.get("d", "")).lstrip("/")
-        return path if path.suffix.lower() in IMAGE_SUFFIXES and os.path.isfile(path) else None  # noqa: PTH113
+    def _download(self, url: str, task_id: int, path: Path) -> None:
+        try:
+            with self._open(_parse(url), url, task_id) as response, staged(path) as aside:
+                _save(response, aside)
+                read_size_hw(aside)  # so that a login or error page is never cached as the image
+        except (httpx.HTTPError, httpx.InvalidURL, socket.gaierror, UnicodeError, MaskloopError) as error:
+            reason = re.sub(r"\.partial-\S+", "it", str(error))  # the file's name while it arrives
+            raise MissingImageError(
+                f"The image {file_name(url)!r} of task {task_id} failed: {reason}"
+            ) from None
 
     @contextmanager
     def _open(self, url: httpx.URL, original: str, task_id: int) -> Iterator[httpx.Response]:
@@ -149,13 +159,14 @@ def _studio_route(url: httpx.URL, original: str, task_id: int) -> str | None:
     """
     if url.scheme in _CLOUD_SCHEMES:
         return f"/tasks/{task_id}/presign/?fileuri={base64.urlsafe_b64encode(original.encode()).decode()}"
-    is_media = posixpath.normpath(url.path).startswith((_LOCAL_FILES, *_UPLOADS))
+    is_media = posixpath.normpath(url.path).startswith((LOCAL_FILES, *_UPLOADS))
     return url.raw_path.decode() if is_media and url.scheme in ("", "http", "https") else None
 
 
 def _save(response: httpx.Response, path: Path) -> None:
     if not response.is_success:
-        raise MaskloopError(f"its server answered {response.status_code} {response.reason_phrase}.")
+        answer = f"{response.status_code} {response.reason_phrase}"
+        raise MaskloopError(f"its server answered {answer}; restore the image, or delete the task.")
     deadline = time.monotonic() + DOWNLOAD_TIMEOUT_S
     with path.open("wb") as file:
         for chunk in response.iter_bytes():

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskloop.studio.api import Json
-from maskloop.studio.predictions import add_predictions, rewrite_prediction
+from maskloop.studio.predictions import store_imported
 from maskloop.studio.project import StudioProject
 from maskloop.studio.project_settings import change_settings
 from maskloop.studio.recognising import tasks_showing
 from maskloop.studio.storages import upload_images
-from maskloop.studio.task_labels import IMPORTED, task_columns, task_labels
+from maskloop.studio.task_labels import task_columns, task_labels
 from maskloop.studio.tasks import Tasks
 from maskloop.studio.templates import add_classes
 from maskloop.workspace import Workspace
@@ -73,6 +73,7 @@ def import_dataset(
     progress: Progress = silent,
 ) -> Dataset:
     """Label the tasks that already show the dataset's images, upload the rest, and return what was added."""
+    dataset = _under_current_names(dataset, project.config(), notes)
     with tempfile.TemporaryDirectory(prefix="maskloop-") as tiles:
         samples = list(_showable(dataset.samples, Path(tiles), notes, progress))
         if not samples:
@@ -96,6 +97,18 @@ def import_dataset(
         dataset = replace(dataset, samples=tuple(added))
         write_account(dataset, notes, account_folder(workspace))
         return dataset
+
+
+def _under_current_names(dataset: Dataset, config: LabelConfig, notes: Notes) -> Dataset:
+    names = {name: config.current_name(name) for name in dataset.classes}
+    for old, new in names.items():
+        if old != new:
+            notes.add("Imported under the class's new name", f"{old} as {new}")
+    samples = (
+        replace(sample, instances=tuple(replace(each, label=names[each.label]) for each in sample.instances))
+        for sample in dataset.samples
+    )
+    return replace(dataset, classes=tuple(dict.fromkeys(names.values())), samples=tuple(samples))
 
 
 def _showable(samples: Sequence[Sample], tiles: Path, notes: Notes, progress: Progress) -> Iterator[Sample]:
@@ -138,11 +151,7 @@ def _label_task(tasks: Tasks, task: Json, sample: Sample, config: LabelConfig, n
     if not (labels := task_labels(sample, config, notes)):
         notes.left_out("already in the project", sample.name)
     for prediction in labels.get("predictions", ()):
-        # Rewritten in place, since Submit fails if the prediction that an open editor copied is gone.
-        if earlier := [each for each in task["predictions"] if each["model_version"] == IMPORTED]:
-            rewrite_prediction(tasks.studio, earlier[0]["id"], prediction | {"task": task["id"]})
-        else:
-            add_predictions(tasks, [prediction | {"task": task["id"]}])
+        store_imported(tasks, task, prediction)
     for annotation in labels.get("annotations", ()):
         tasks.annotate(task["id"], annotation["result"])
     if (data := task_columns(sample) | task["data"]) != task["data"]:

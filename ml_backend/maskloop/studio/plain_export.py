@@ -5,12 +5,14 @@ annotation of a task, leftover prompts, and partly labelled images as if they we
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from maskloop.studio.api import Json
-from maskloop_core.dataset import Instance
+from maskloop_core.dataset import Instance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.label_studio.config import LabelConfig, Shape
-from maskloop_core.label_studio.results import chosen_annotation, instance_to_results, read_annotation
+from maskloop_core.label_studio.results import chosen_annotation, instance_to_results
+from maskloop_core.label_studio.tasks import with_labels
 
 
 def plain_tasks(tasks: list[Json], config: LabelConfig, *, as_boxes: bool) -> tuple[list[Json], list[str]]:
@@ -34,12 +36,14 @@ def _plain_task(task: Json, config: LabelConfig, as_boxes: bool) -> Json:
         (each["original_height"], each["original_width"]) for each in results if "original_width" in each
     )
     size_hw = next(sizes, (1, 1))  # without a region, no size matters
-    instances, partial = read_annotation(results, size_hw, config=config)
-    if partial:
+    sample = with_labels(Sample("", Path(), size_hw), task, None, config)
+    if not sample.reviewed:
+        raise MaskloopError("its labels were made from predictions that nobody has reviewed")
+    if sample.partial:
         raise MaskloopError("it is partly labelled, and would teach a model that the rest is background")
     plain = [
         result | _as_box(instance, size_hw) if as_boxes or instance.box_only else result
-        for index, instance in enumerate(instances)
+        for index, instance in enumerate(sample.instances)
         for result in instance_to_results(instance, config, size_hw, region_id=str(index), faithful=True)
     ]
     return task | {"annotations": [annotation | {"result": plain}]}

@@ -3,14 +3,13 @@
 import random
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from http import HTTPStatus
 from pathlib import Path
 
 from maskloop.studio import connect, predictions
-from maskloop.studio.api import Json, Studio, StudioError
+from maskloop.studio.api import Json, Studio
 from maskloop.studio.images import ImageFetcher, image_urls
 from maskloop.studio.labels import LabelledTask, Labels
-from maskloop.studio.project_settings import ProjectSettings, read_settings
+from maskloop.studio.project_settings import ProjectSettings, find_settings, read_settings
 from maskloop.studio.tasks import UNTOUCHED, Tasks
 from maskloop.workspace import ProjectKey
 from maskloop_core.label_studio.config import LabelConfig
@@ -40,13 +39,8 @@ class StudioProject:
 
     def settings_if_present(self) -> ProjectSettings | None:
         """Return None if the project was deleted. Another may have its id by now."""
-        try:
-            settings = self.settings()
-        except StudioError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-        return settings if settings.key == self.key else None
+        settings = find_settings(self.studio, self.key.id)
+        return settings if settings and settings.key == self.key else None
 
     def config(self) -> LabelConfig:
         return self.settings().config
@@ -59,7 +53,7 @@ class StudioProject:
     def labels(
         self, config: LabelConfig, progress: Progress = silent, *, thorough: bool = False
     ) -> list[LabelledTask]:
-        """Return the annotated tasks by id. Problems are retried now and then, or if `thorough`."""
+        """Return the annotated tasks by id. With `thorough`, every image that failed is tried again."""
         return self._labels.refresh(config, progress, thorough=thorough)
 
     def upcoming_task_ids(self, count: int) -> tuple[list[int], int]:

@@ -1,9 +1,10 @@
 """The projects of a Label Studio and their settings."""
 
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
-from maskloop.studio.api import ONCE, Studio
+from maskloop.studio.api import ONCE, Studio, StudioError
 from maskloop.workspace import ProjectKey
 from maskloop_core.label_studio.config import LabelConfig, parse_config
 
@@ -35,6 +36,10 @@ class ProjectSettings:
         return parse_config(self.label_config)
 
     @property
+    def name(self) -> str:
+        return f'project {self.key.id}, "{self.title}"'
+
+    @property
     def shows_prelabels(self) -> bool:
         """Label Studio empties `model_version` when the project's model is deleted."""
         return bool(self.show_collab_predictions and self.model_version)
@@ -53,6 +58,16 @@ def read_settings(studio: Studio, project_id: int) -> ProjectSettings:
         ProjectKey(found.id, int(found.created_at.timestamp())),
         *(getattr(found, name) for name in _FIELDS.split(",")[2:]),
     )
+
+
+def find_settings(studio: Studio, project_id: int) -> ProjectSettings | None:
+    """Return None if there is no such project."""
+    try:
+        return read_settings(studio, project_id)
+    except StudioError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
+        return None
 
 
 def change_settings(studio: Studio, project_id: int, **changes: Any) -> None:

@@ -22,12 +22,11 @@ def upload_images(studio: Studio, project_id: int, paths: Sequence[Path]) -> lis
     return [f"/data/{quote(stored[id])}" for id in ids]
 
 
-def allow_reading(studio: Studio, project_id: int, folder: Path) -> None:
+def allow_reading(studio: Studio, project_id: int, folders: Sequence[Path]) -> None:
     """Label Studio serves a local file only if a storage of the project contains it."""
-    with studio.sdk(f"serve {folder}") as sdk:
-        if not any(
-            Path(storage.path) == folder for storage in sdk.import_storage.local.list(project=project_id)
-        ):
+    with studio.sdk("serve the folders of images") as sdk:
+        allowed = {Path(storage.path) for storage in sdk.import_storage.local.list(project=project_id)}
+        for folder in [each for each in folders if each not in allowed]:
             sdk.import_storage.local.create(
                 project=project_id,
                 path=str(folder),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from maskloop.studio.api import Json
 from maskloop_core.dataset import Instance, Provenance, Sample
 from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig
+from maskloop_core.label_studio.provenance import sealed
 from maskloop_core.label_studio.results import instance_to_results
+from maskloop_core.label_studio.tasks import IMPORTED
 from maskloop_core.notes import Notes
-
-IMPORTED = "imported"  # the model version of imported predictions
 
 
 def task_columns(sample: Sample) -> Json:
@@ -28,7 +28,7 @@ def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, 
         if sample.reviewed:
             notes.add('Loaded as a prediction, since the project has no "partly labelled" box', sample.name)
         scores = [1.0 if instance.score is None else instance.score for instance in sample.instances]
-        results = [result for region in _regions(sample, config) for result in region]
+        results = [result for region in _regions(sample, config) for result in sealed(region)]
         return {
             "predictions": [
                 {"result": results, "score": sum(scores) / len(scores), "model_version": IMPORTED}
@@ -38,7 +38,7 @@ def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, 
     results = [
         result | {"origin": _origin(instance)}
         for instance, region in zip(sample.instances, _regions(sample, config), strict=True)
-        for result in region
+        for result in (sealed(region) if instance.provenance is Provenance.APPROVED else region)
     ]
     if sample.partial:
         control = {"from_name": config.completeness_name, "to_name": config.image.name}

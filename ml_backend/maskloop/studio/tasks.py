@@ -11,7 +11,7 @@ from maskloop.studio.api import ONCE, Json, Studio
 # One list selects the fields of a task and those of its annotations.
 _TASK_FIELDS = (
     "id,data,updated_at,annotations,predictions,draft_exists,"
-    "result,was_cancelled,ground_truth,parent_prediction,created_at"
+    "result,was_cancelled,ground_truth,parent_prediction,created_at,lead_time"
 )
 _TASKS_PER_REQUEST = 50  # in full, a task can weigh a megabyte
 
@@ -73,6 +73,12 @@ class Tasks:
     def annotate(self, task_id: int, results: list[Json]) -> None:
         with self.studio.sdk(f"annotate task {task_id}") as sdk:
             sdk.annotations.create(task_id, result=results, request_options=ONCE)
+
+    def delete(self, ids: Sequence[int]) -> None:
+        if ids:  # Label Studio takes an empty selection for all tasks
+            with self.studio.sdk(f"delete {len(ids)} tasks") as sdk:
+                selection = {"all": False, "included": ids}
+                sdk.actions.create(id="delete_tasks", project=self.project_id, selected_items=selection)
 
     def _list(self, query: Json, **params: Any) -> Json:
         # Past the SDK, which takes 36 ms of CPU to parse a page of 1,000 tasks where this takes under 1.

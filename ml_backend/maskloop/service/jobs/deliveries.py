@@ -11,7 +11,7 @@ from maskloop.service.job import Job, JobKind
 from maskloop.service.queues import JobQueue
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
-from maskloop_core.files import staged
+from maskloop_core.files import partial_path, staged
 from maskloop_core.progress import Progress
 
 _SUBMITTABLE = ("train", "evaluate", "deploy", "predict", "export", "autolabel")
@@ -22,7 +22,10 @@ def export(project: Project, job: Job, progress: Progress) -> list[Job]:
 
     (format,) = job.arguments
     archive = project.folder.archive(format)
-    with staged(archive) as aside, tempfile.TemporaryDirectory(prefix=".", dir=archive.parent) as scratch:
+    with (
+        staged(archive) as aside,
+        tempfile.TemporaryDirectory(prefix=partial_path(archive).stem, dir=archive.parent) as scratch,
+    ):
         export_project(project.studio, project.workspace, format, Path(scratch, format), progress=progress)
         progress("Packing the export", 0, 0)
         shutil.make_archive(str(aside.with_suffix("")), "zip", scratch, format)

@@ -5,9 +5,9 @@ from maskloop.inference import interactive
 from maskloop.service.context import Project
 from maskloop.service.job import TITLES, Job, JobKind
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version, prelabel
-from maskloop.service.status.notes import note_failure
+from maskloop.service.status.notes import note_unreadable
 from maskloop.studio.api import Json
-from maskloop.studio.predictions import as_prediction, has_only, is_open_to_prelabels
+from maskloop.studio.predictions import as_prediction, has_only, is_open_to_prelabels, our_predictions
 from maskloop.studio.project_settings import ProjectSettings
 from maskloop_core.errors import UnreadableImageError
 from maskloop_core.images import read_size_hw
@@ -32,7 +32,7 @@ def prepare(project: Project, job: Job, progress: Progress) -> list[Job]:
                 if prediction := _prepare_task(project, settings, task, score):
                     predictions[task["id"]] = prediction
             except UnreadableImageError as error:
-                note_failure(project.workspace, project.folder, f"Preparing task {task['id']}", error)
+                note_unreadable(project.folder, task["id"], error)
     finally:  # what is done is kept, even if the rest has to give way
         project.studio.store_predictions(predictions)
     if job.kind is JobKind.RETRIEVE:
@@ -62,7 +62,7 @@ def _prepare_task(
     ):
         return None
     prediction = prelabel(project, task, config)
-    if score is None:
-        return prediction
-    # Before the first round, an empty prediction carries the place.
-    return (prediction or as_prediction({}, config, NO_MODEL_VERSION)) | {"score": score}
+    if prediction is None and (score is not None or our_predictions(task)):
+        # While no model serves, an empty prediction carries the place, or replaces a retired model's.
+        prediction = as_prediction({}, config, NO_MODEL_VERSION)
+    return prediction if prediction is None or score is None else prediction | {"score": score}

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from maskloop.embeddings import Encoders
 from maskloop.loop.round import Effort
 from maskloop.service.context import Project
 from maskloop.service.job import Job, JobKind
+from maskloop.service.jobs.upkeep import follow_labels
 from maskloop.service.schedule import Trained, TrainingState, due_round
 from maskloop.studio.labels import LabelledTask, training_set
 from maskloop_core.dataset import Dataset
@@ -21,22 +21,18 @@ log = logging.getLogger(__name__)
 def read_training_state(
     project: Project, tasks: Sequence[LabelledTask], config: LabelConfig, encoders: Encoders
 ) -> TrainingState:
-    instances = (instance for task in tasks for sample in task.samples for instance in sample.instances)
+    labelled = training_set(tasks, config)
     return TrainingState(
         annotations={task.id: task.annotation for task in tasks if task.samples},
-        has_objects=any(instance.label in config.classes for instance in instances),
+        has_objects=any(sample.instances for sample in labelled.samples),
         changed_at=max((datetime.fromisoformat(task.changed_at) for task in tasks), default=None),
-        trained=Trained.load(trained_file(project)) or Trained(),
-        recipe=_recipe(project, config.classes, encoders),
+        trained=Trained.load(project.folder.trained) or Trained(),
+        recipe=_recipe(project, labelled.classes, encoders),
         serving=_serving(project),
         requested=project.folder.round_requested.exists(),
         batch=project.settings.batch,
         trains_detector=project.settings.prelabeller is None,
     )
-
-
-def trained_file(project: Project) -> Path:
-    return project.folder.path / "trained.json"
 
 
 def warm_up(project: Project, job: Job, progress: Progress) -> list[Job]:
@@ -53,6 +49,7 @@ def train(project: Project, job: Job, progress: Progress) -> list[Job]:
     with project.registry.training_lock():
         config, encoders = project.studio.config(), project.encoders(progress)
         tasks = project.studio.labels(config, progress, thorough=True)
+        follow_labels(project, tasks, config)
         state = read_training_state(project, tasks, config, encoders)
         if due_round(state, datetime.now(UTC)) is not job.kind:
             return []
@@ -77,7 +74,7 @@ def _train(
     if effort is Effort.THOROUGH and state.is_tuning_due:
         tune(registry, labelled, encoders, progress=progress)
         trained.tuned_tasks = len(state.annotations)
-        trained.save(trained_file(project))  # the round that follows may have to give way
+        trained.save(project.folder.trained)  # the round that follows may have to give way
     if state.trains_detector:
         detector = project.settings.detector
         result = train_round(
@@ -94,7 +91,7 @@ def _train(
         trained.thorough_labels, trained.thorough_tasks = state.digest, len(state.annotations)
     trained.annotations, trained.serving = dict(state.annotations), _serving(project)
     trained.recipe = _recipe(project, labelled.classes, encoders)
-    trained.save(trained_file(project))
+    trained.save(project.folder.trained)
 
 
 def _recipe(project: Project, classes: Sequence[str], encoders: Encoders) -> str:

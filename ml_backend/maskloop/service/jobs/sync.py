@@ -1,7 +1,10 @@
 """Comparing Label Studio with the workspace, and asking the schedule what follows from the difference."""
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
+
+from filelock import Timeout
 
 from maskloop.service import schedule
 from maskloop.service.context import Project
@@ -10,6 +13,7 @@ from maskloop.service.job import Job, JobKind
 from maskloop.service.jobs.calibrating import wants_calibration
 from maskloop.service.jobs.preparing import preparing_version
 from maskloop.service.jobs.rounds import read_training_state
+from maskloop.service.jobs.upkeep import follow_labels, update_problems
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version
 from maskloop.service.status.notes import LabelSummary
 from maskloop.studio.project_settings import ProjectSettings
@@ -29,6 +33,9 @@ def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
         folder.gone.touch()
         return []
     tasks = project.studio.labels(settings.config, progress)
+    with suppress(Timeout), project.registry.training_lock().acquire(blocking=False):  # else after the round
+        follow_labels(project, tasks, settings.config)
+    update_problems(project, tasks, settings.config)
     LabelSummary.of(settings.title, settings.config.classes, tasks).save(LabelSummary.path(folder))
     if settings.has_informative_order:
         project.studio.order_by_version(settings, model_version(project), project.settings.credentials)
@@ -61,8 +68,11 @@ def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
 def _backlog(project: Project, settings: ProjectSettings) -> tuple[list[int], list[int]]:
     """Return the tasks whose pre-labels were asked for, or else those whose pre-labels are out of date."""
     version = model_version(project)
-    if version == NO_MODEL_VERSION or not settings.shows_prelabels:
+    has_model = version != NO_MODEL_VERSION
+    if not settings.shows_prelabels or not (has_model or project.registry.rounds(newest=1)):
         return [], []
-    if requested := sorted(int(path.name) for path in project.folder.requested.glob("[0-9]*")):
+    if has_model and (
+        requested := sorted(int(path.name) for path in project.folder.requested.glob("[0-9]*"))
+    ):
         return requested[:_BACKLOG_TASKS], []
     return [], project.studio.outdated_task_ids(version, _BACKLOG_TASKS)

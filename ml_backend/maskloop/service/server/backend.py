@@ -15,7 +15,7 @@ from maskloop.service.server.clicks import Clicks
 from maskloop.service.server.gestures import addon_setup, answer_gesture
 from maskloop.service.server.hints import Hints
 from maskloop.service.server.messages import Interaction, Predict, Task
-from maskloop.service.status.notes import note_failure
+from maskloop.service.status.notes import SERVICE_TOPIC, explain_failure, note_unreadable
 from maskloop.studio.api import Json
 from maskloop.studio.images import image_urls
 from maskloop.workspace import ProjectKey
@@ -59,21 +59,25 @@ class Backend:
     def predict(self, request: Predict) -> list[Json | list[Json]]:
         """Return an entry for each task. An empty list makes Label Studio store nothing, and ask again."""
         project, context = request.project_key, request.params.context
+        folder, doing = self.context.workspace.project(project), "A click" if context else "Pre-labelling"
         try:
             self._adopt(project)
             config = parse_config(request.label_config)
             config.require_output()
             if context is None:
-                return self._prelabel(project, request.tasks, config)
-            return [self._click(project, request.tasks[0], config, context)]
+                answers = self._prelabel(project, request.tasks, config)
+            else:
+                answers = [self._click(project, request.tasks[0], config, context)]
         except Exception as error:
-            workspace = self.context.workspace
-            note_failure(
-                workspace, workspace.project(project), "A click" if context else "Pre-labelling", error
-            )
+            if isinstance(error, UnreadableImageError):
+                note_unreadable(folder, request.tasks[0].id, error)
+            else:
+                folder.problems.report(doing, [explain_failure(doing, error)])
             if context and context.gesture and isinstance(error, MaskloopError):
                 return [{"error": str(error)}]  # Label Studio passes on no failure's text
             raise
+        folder.problems.clear(doing)
+        return answers
 
     def _adopt(self, project: ProjectKey) -> None:
         folder = self.context.workspace.project(project)
@@ -83,7 +87,8 @@ class Backend:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder.gone.unlink(missing_ok=True)
         except OSError as error:  # clicks need no disk, so they go on
-            note_failure(self.context.workspace, None, f"Taking on project {project.id}", error)
+            message = explain_failure(f"Taking on project {project.id}", error)
+            self.context.workspace.problems.report(SERVICE_TOPIC, [message])
         self.hints.add(Job(kind=JobKind.SYNC, project=project))
 
     def _click(self, project: ProjectKey, task: Task, config: LabelConfig, asked: Interaction) -> Json:
@@ -137,7 +142,7 @@ class Backend:
                 except UnreadableImageError as error:
                     if len(tasks) == 1:
                         raise
-                    note_failure(self.context.workspace, folder, "Pre-labelling", error)
+                    note_unreadable(folder, task.id, error)
             answers.append(prediction or [])
         if len(tasks) > 1:
             folder.requested.mkdir(exist_ok=True)

@@ -5,7 +5,7 @@ import time
 
 from maskloop.service.job import Job
 from maskloop.service.queues import JobQueue
-from maskloop.service.status.notes import note_failure
+from maskloop.service.status.notes import SERVICE_TOPIC, explain_failure
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
 
@@ -32,7 +32,7 @@ class Hints:
             for job in jobs:
                 self._queue.put(job)
         except (MaskloopError, OSError) as error:  # the workers' periodic sync makes up for the loss
-            note_failure(self._workspace, None, "Queueing work", error)
+            self._workspace.problems.report(SERVICE_TOPIC, [explain_failure("Queueing work", error)])
 
     def _keep_passing_on(self) -> None:
         while True:

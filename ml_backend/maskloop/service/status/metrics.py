@@ -37,12 +37,12 @@ class Metrics(Collector):
         images = GaugeMetricFamily("maskloop_labelled_images", "Submitted images", labels=["project"])
         serving = GaugeMetricFamily("maskloop_serving_round", "The round that pre-labels", labels=["project"])
         failed = GaugeMetricFamily(
-            "maskloop_last_error_seconds", "Unix time of the last error", labels=["project"]
+            "maskloop_last_error_seconds", "Unix time of the newest unsolved problem", labels=["project"]
         )
         for project in status.projects:
             images.add_metric([str(project.id)], project.labels.images if project.labels else 0)
             serving.add_metric([str(project.id)], project.serving or 0)
             failed.add_metric(
-                [str(project.id)], project.last_error.at.timestamp() if project.last_error else 0
+                [str(project.id)], project.problems[0].since.timestamp() if project.problems else 0
             )
         yield from (images, serving, failed)

@@ -1,6 +1,7 @@
 """The notes that the backend and the workers leave in the workspace for the status page to read."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -19,9 +20,10 @@ from maskloop_core.errors import MaskloopError
 log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 2
+TASK_TOPIC = "task "  # with its id
+SERVICE_TOPIC = "service"  # the queue and the workspace themselves
 _SILENCE_OF_THE_DEAD = timedelta(seconds=30)
 _ACCEPTANCE_SPANS = 10
-_PROBLEMS_SHOWN = 10
 
 
 def _now() -> datetime:
@@ -55,24 +57,22 @@ class Heartbeat(Record):
         return living
 
 
-class LastError(Record):
-    message: str
-    at: datetime = Field(default_factory=_now)
-
-    @classmethod
-    def path(cls, workspace: Workspace, project: ProjectFolder | None) -> Path:
-        return (project.path if project else workspace.state) / "last-error.json"
-
-
-def note_failure(workspace: Workspace, project: ProjectFolder | None, doing: str, error: Exception) -> str:
-    """Log a failure, leave it for the status page, and return it in plain words."""
+def explain_failure(doing: str, error: Exception) -> str:
+    """Log a failure, and return it in plain words."""
     is_foreseen = isinstance(error, MaskloopError | OSError)
     cause = str(error) if is_foreseen else f"an unexpected {type(error).__name__}; the log has the details."
     message = f"{doing} failed: {cause}"
     log.warning("%s", message, exc_info=None if is_foreseen else error)
-    with suppress(OSError):  # the failure may be a full disk
-        LastError(message=message).save(LastError.path(workspace, project))
     return message
+
+
+def note_unreadable(project: ProjectFolder, task_id: int, error: Exception) -> None:
+    """Keep the task among the problems until a sync can read its images, or finds it deleted."""
+    message = explain_failure(f"Reading task {task_id}", error)
+    message = re.sub(r"\b[0-9a-f]{32}(\.\w+)?", "its file", message)  # a download is named by a digest
+    if ";" not in message:  # it names no remedy of its own
+        message += " Give it a sound copy of the image, or delete the task."
+    project.problems.report(f"{TASK_TOPIC}{task_id}", [message])
 
 
 class Acceptance(BaseModel):
@@ -94,7 +94,6 @@ class LabelSummary(Record):
     partial_images: int
     objects: dict[str, int]  # by class
     acceptance: list[Acceptance]
-    problems: list[str]
 
     @classmethod
     def path(cls, project: ProjectFolder) -> Path:
@@ -110,7 +109,6 @@ class LabelSummary(Record):
             partial_images=sum(sample.partial for sample in samples),
             objects=dict.fromkeys(classes, 0) | counts,
             acceptance=_acceptance(tasks),
-            problems=[task.problem for task in tasks if task.problem][:_PROBLEMS_SHOWN],
         )
 
 

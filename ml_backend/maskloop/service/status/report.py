@@ -7,12 +7,13 @@ from pydantic import BaseModel
 
 from maskloop.loop.registry import Registry
 from maskloop.loop.round import Round
-from maskloop.service.failures import Failures
+from maskloop.problems import Problem, disk_problems, listed
+from maskloop.service.failures import Failure, Failures
 from maskloop.service.job import TITLES, Job, JobState
 from maskloop.service.queues import JobQueue
 from maskloop.service.schedule import LANES, retry_at
-from maskloop.service.status.notes import Activity, Heartbeat, LabelSummary, LastError
-from maskloop.workspace import ProjectFolder, Workspace
+from maskloop.service.status.notes import Activity, Heartbeat, LabelSummary
+from maskloop.workspace import ProjectFolder, ProjectKey, Workspace
 from maskloop_core.errors import MaskloopError
 
 EXPORT_FORMATS = ("yolo", "coco", "voc")
@@ -34,7 +35,7 @@ class ProjectStatus(BaseModel):
     rounds: list[Round]
     serving: int | None
     exports: dict[str, datetime | None]  # by format: when its download was made
-    last_error: LastError | None
+    problems: list[Problem]
 
 
 class Status(BaseModel):
@@ -42,18 +43,20 @@ class Status(BaseModel):
     queued_jobs: int | None  # None if the queue does not answer
     jobs: list[JobStatus]  # of all projects: those that run, the first that wait, and those that failed
     activities: list[Activity]  # those that belong to no project
-    last_error: LastError | None
+    problems: list[Problem]  # those that belong to no project
     projects: list[ProjectStatus]
 
 
 def read_status(workspace: Workspace, queue: JobQueue) -> Status:
     workers = Heartbeat.of_living_workers(workspace)
     activities = [activity for worker in workers for activity in worker.activities]
-    last_error = LastError.load(LastError.path(workspace, None))
+    failures = Failures(workspace).all()
+    problems = [*disk_problems(workspace.root), *workspace.problems.current(), *_failed(failures, None)]
     try:
         queued_jobs, waiting = queue.size(), queue.waiting(list(chain(*LANES)), _WAITING_JOBS_SHOWN)
     except MaskloopError as error:
-        queued_jobs, waiting, last_error = None, [], LastError(message=str(error))
+        queued_jobs, waiting = None, []
+        problems.append(Problem(message=str(error), since=datetime.now(UTC)))
     return Status(
         workers=len(workers),
         queued_jobs=queued_jobs,
@@ -62,17 +65,17 @@ def read_status(workspace: Workspace, queue: JobQueue) -> Status:
             *(JobStatus(job=job, state=JobState.QUEUED, text=TITLES[job.kind]) for job in waiting),
             *(
                 JobStatus(job=each.job, state=JobState.FAILED, text=each.message, retry_at=retry_at(each))
-                for each in Failures(workspace).all()
+                for each in failures
             ),
         ],
         activities=[activity for activity in activities if activity.job.project is None],
-        last_error=last_error,
-        projects=[_project_status(workspace, project, activities) for project in workspace.projects()],
+        problems=listed(problems),
+        projects=[_project_status(project, activities, failures) for project in workspace.projects()],
     )
 
 
 def _project_status(
-    workspace: Workspace, project: ProjectFolder, activities: list[Activity]
+    project: ProjectFolder, activities: list[Activity], failures: list[Failure]
 ) -> ProjectStatus:
     registry = Registry(project.rounds)
     serving = registry.serving_round()
@@ -88,5 +91,9 @@ def _project_status(
             format: datetime.fromtimestamp(path.stat().st_mtime, UTC) if path.exists() else None
             for format, path in archives.items()
         },
-        last_error=LastError.load(LastError.path(workspace, project)),
+        problems=listed([*project.problems.current(), *_failed(failures, project.key)]),
     )
+
+
+def _failed(failures: list[Failure], project: ProjectKey | None) -> list[Problem]:
+    return [Problem(message=each.message, since=each.at) for each in failures if each.job.project == project]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from maskloop.cli import results
-from maskloop.cli.datasets import ImagesOption
-from maskloop.cli.options import WorkspaceOption
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, WorkspaceOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.errors import MaskloopError
@@ -24,7 +23,7 @@ _NAMED_FOR_REVIEW = 5
 
 @app.command()
 def autolabel(
-    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="The folder of images to label.")],
+    images: Annotated[Path, typer.Argument(metavar="IMAGES", help="An image, a video or a folder to label.")],
     labelled: Annotated[
         Path, typer.Option("--labelled", metavar="DATASET", help="A few labelled images, in any format.")
     ],
@@ -49,6 +48,8 @@ def autolabel(
     ] = None,
     seed: Annotated[int, typer.Option("--seed", min=0, max=2**32, help="Varies the training.")] = 0,
     labelled_images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     min_score: results.MinScoreOption = None,
     min_area: results.MinAreaOption = None,
     resolution_m: results.ResolutionOption = None,
@@ -60,12 +61,15 @@ def autolabel(
 ) -> None:
     """Learn from a few labelled images and label the rest. Run it again to resume after an interruption."""
     import maskloop
+    from maskloop.api.encoders import load_encoders
+    from maskloop.inference.box_to_mask import outline_examples
     from maskloop.inference.destination import most_uncertain_first, refuse_to_replace_labels, store_labels
     from maskloop.inference.labelling import label_everything, unfinished_images
-    from maskloop.inference.sources import find_sources
+    from maskloop.inference.sources import find_sources, with_distinct_frames
     from maskloop.settings import load_settings
     from maskloop.workspace import Workspace
-    from maskloop_core.images.video import is_video
+    from maskloop_core.formats.locating import MissingImageError
+    from maskloop_core.formats.reading import NoLabelsError
 
     coco = out if out.suffix.lower() == ".json" else None
     folder = out.parent if coco else out
@@ -77,22 +81,32 @@ def autolabel(
     outputs = results.chosen_outputs(resolution_m, reference, plots, overlays)
     options = results.chosen_options(min_score, min_area, bands, outputs)
     sources = find_sources([images], folder, notes := Notes())
-    home = Workspace(load_settings(workspace=workspace).workspace)
+    settings = load_settings(workspace=workspace)
+    home = Workspace(settings.workspace)
     with progress_on_stderr() as progress:
-        read = partial(maskloop.read, labelled, bands=options.bands, progress=progress)
+        read = partial(
+            maskloop.read,
+            labelled,
+            class_field=class_field,
+            masks=masks,
+            bands=options.bands,
+            progress=progress,
+        )
         try:
             examples = read(images=labelled_images, notes=(read_notes := Notes()))
-        except MaskloopError:  # a lone file of labels usually describes some of the images to label
+        except (MissingImageError, NoLabelsError):  # lone labels usually lie on some of the images to label
             examples = read(images=labelled_images or images, notes=(read_notes := Notes()))
         outputs.units.check(examples.classes)
+        sources = with_distinct_frames(sources, folder, notes, progress)
         if not (unlabelled := unfinished_images(sources, examples)):
             raise MaskloopError(
                 f"Every image in {images} is labelled already; give the folder of the images to label."
             )
         folder.mkdir(parents=True, exist_ok=True)
+        examples = outline_examples(load_encoders(settings, home, progress), examples, read_notes, progress)
         model = maskloop.fit(
             examples,
-            unlabelled=[path for path in unlabelled if not is_video(path)],
+            unlabelled=unlabelled,
             rounds=rounds,
             epsilon=epsilon,
             detector=detector,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from maskloop.cli.options import ProjectOption
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.segmenters import RuntimeOption
 from maskloop.cli.terminal import progress_on_stderr
@@ -112,6 +112,9 @@ def predict(
 def measure(
     data: Annotated[list[Path], typer.Argument(metavar="DATASET...", help="In any supported format.")],
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="The folder for the tables.")],
+    images: ImagesOption = None,
+    class_field: ClassFieldOption = None,
+    masks: MasksOption = None,
     resolution_m: ResolutionOption = None,
     reference: ReferenceOption = None,
     overlays: OverlaysOption = False,
@@ -127,7 +130,15 @@ def measure(
     if any(path.resolve().parent == out.resolve() and path.match("instances.g*") for path in data):
         raise MaskloopError(f"The new map would replace the one being read in {out}; choose another --out.")
     with progress_on_stderr() as progress:
-        dataset = read_datasets(data, bands=parse_bands(bands), notes=notes, progress=progress)
+        dataset = read_datasets(
+            data,
+            images=images,
+            class_field=class_field,
+            masks=masks,
+            bands=parse_bands(bands),
+            notes=notes,
+            progress=progress,
+        )
         progress("Measuring", 0, 0)
         results = write_results(dataset, out, outputs, notes)
     say_notes(notes)

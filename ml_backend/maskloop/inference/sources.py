@@ -2,17 +2,19 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.images.gathering import find_media
+from maskloop_core.images.gathering import find_media, with_frames
 from maskloop_core.images.video import is_video
 from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress
 from maskloop_core.reports.results import OVERLAYS
 
+_FRAMES = "video-frames"
 _MOST_STREAMS = min(4, os.cpu_count() or 1)
 
 _Item = TypeVar("_Item")
@@ -20,14 +22,28 @@ _Result = TypeVar("_Result")
 
 
 def find_sources(paths: Iterable[Path], out: Path, notes: Notes) -> dict[str, Path]:
-    """Return each image and video by its name in the results. Earlier overlays in `out` are passed over."""
+    """Return each image and video by its name in the results. Our own pictures in `out` are passed over."""
     found: dict[Path, str] = {}
     for path in paths:
-        if not (files := find_media(path, notes, skipped=[out / OVERLAYS])):
+        if not (files := find_media(path, notes, skipped=[out / OVERLAYS, out / _FRAMES])):
             raise MaskloopError(" ".join([f"{path} holds no images or videos.", *notes.sentences()]))
         found |= {file: file.name if file == path else file.relative_to(path).as_posix() for file in files}
     are_unique = len(set(found.values())) == len(found)
     return {name if are_unique else file.as_posix(): file for file, name in found.items()}
+
+
+def with_distinct_frames(
+    sources: Mapping[str, Path], out: Path, notes: Notes, progress: Progress
+) -> dict[str, Path]:
+    """Put each video's distinct frames, saved in `out`, in its place."""
+    names = {path: name for name, path in sources.items()}
+    images = {
+        names[file] if image == file else f"{names[file]}/{image.name}": image
+        for file, image in with_frames(names, out / _FRAMES, notes, progress)
+    }
+    if not images:
+        raise MaskloopError(" ".join(["Nothing could be read.", *notes.sentences()]))
+    return images
 
 
 def streams_for(sources: Iterable[Path]) -> int:

@@ -15,7 +15,7 @@ from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.class_field import choose_class_field
 from maskloop_core.formats.drawing import attributes_of
 from maskloop_core.formats.recognising import LAYER_SUFFIXES
-from maskloop_core.geo.layers import Layer, read_layers
+from maskloop_core.geo.layers import VectorLayer, read_layers
 from maskloop_core.geometry.mask import EMPTY_MASK
 from maskloop_core.geometry.polygons import is_rectangle
 from maskloop_core.names import class_name
@@ -73,7 +73,7 @@ def _exactness(file: Path) -> tuple[int, Path]:
     return {".gpkg": 0, ".shp": 1}.get(file.suffix.lower(), 2), file
 
 
-def _features(builder: DatasetBuilder, layer: Layer, is_area: bool) -> Iterator[Feature]:
+def _features(builder: DatasetBuilder, layer: VectorLayer, is_area: bool) -> Iterator[Feature]:
     rows = [dict(attributes_of(fields)) for fields in layer.fields]
     is_ours = any("provenance" in row for row in rows)
     field = None if is_area else choose_class_field(rows, builder.class_field, f"The layer {layer.name}")
@@ -117,7 +117,7 @@ def _features(builder: DatasetBuilder, layer: Layer, is_area: bool) -> Iterator[
             yield Feature(title, role, part, layer.crs_wkt, instance, raster, _number(ours.get("area_m2")))
 
 
-def _are_boxes(layer: Layer) -> bool:
+def _are_boxes(layer: VectorLayer) -> bool:
     outlines = (shapely.get_coordinates(shape) for shape in layer.shapes if shape is not None)
     return len(layer.shapes) >= _FEWEST_BOXES and all(
         is_rectangle(ring, _RECTANGLE_SLACK) for ring in outlines

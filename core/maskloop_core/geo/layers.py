@@ -22,20 +22,20 @@ _GDAL_SIGNATURES = (b"SQLite format 3\0", b"\0\0\x27\x0a")  # GeoPackage, shapef
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class VectorLayer:
     name: str
     shapes: np.ndarray  # shapely's, or None where a feature has none
     fields: list[dict[str, Any]]  # of each feature
     crs_wkt: str | None
 
 
-def read_layers(path: Path) -> list[Layer]:
+def read_layers(path: Path) -> list[VectorLayer]:
     with path.open("rb") as file:
         is_binary = file.read(16).startswith(_GDAL_SIGNATURES)
     return list(_read_with_gdal(path)) if is_binary else [_read_geojson(path)]
 
 
-def _read_with_gdal(path: Path) -> Iterator[Layer]:
+def _read_with_gdal(path: Path) -> Iterator[VectorLayer]:
     import pyogrio  # a second copy of GDAL, which takes a while to load
     from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -51,13 +51,13 @@ def _read_with_gdal(path: Path) -> Iterator[Layer]:
                 {field: column[row] for field, column in values.items()} for row in range(len(geometry))
             ]
             crs_wkt = CRS.from_user_input(meta["crs"]).to_wkt() if meta["crs"] else None
-            yield Layer(name, shapely.from_wkb(geometry, on_invalid="fix"), fields, crs_wkt)
+            yield VectorLayer(name, shapely.from_wkb(geometry, on_invalid="fix"), fields, crs_wkt)
     except (DataLayerError, DataSourceError, UnicodeError) as error:
         parts = "; keep its .shx, .dbf and .prj beside it" if path.suffix.lower() == ".shp" else ""
         raise MaskloopError(f"{path.name} cannot be read ({str(error).split('. ')[0]}){parts}.") from error
 
 
-def _read_geojson(path: Path) -> Layer:
+def _read_geojson(path: Path) -> VectorLayer:
     if path.stat().st_size > MAX_GEOJSON_BYTES:
         raise MaskloopError(
             f"{path.name} has more than {MAX_GEOJSON_BYTES:,} bytes; save it as a GeoPackage."
@@ -90,7 +90,7 @@ def _read_geojson(path: Path) -> Layer:
     # Many programs write projected coordinates without saying so, against the standard.
     if crs_wkt == WGS84 and len(shapes) and np.abs(shapely.total_bounds(shapes)[1::2]).max() > 90:
         crs_wkt = None
-    return Layer(str(document.get("name") or path.stem), shapes, fields, crs_wkt)
+    return VectorLayer(str(document.get("name") or path.stem), shapes, fields, crs_wkt)
 
 
 def _restored(value: Any) -> Any:

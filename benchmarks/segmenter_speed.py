@@ -71,6 +71,20 @@ def stock_deeplab(baseline: Run) -> Callable[[Path], object]:
     return predict
 
 
+def one_by_one(predict: Callable[[Path], object], paths: list[Path]) -> Callable[[], object]:
+    return lambda: [predict(path) for path in paths]
+
+
+def median_ms(contenders: dict[str, Callable[[], object]], images: int) -> dict[str, float]:
+    milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            contender()
+            milliseconds[name].append(1000 * (time.perf_counter() - started) / images)
+    return {name: statistics.median(times) for name, times in milliseconds.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("run", "baseline", "test"):
@@ -91,23 +105,14 @@ def main() -> None:
 
     paths = [sample.path for sample in samples]
 
-    def one_by_one(predict: Callable[[Path], object]) -> Callable[[], object]:
-        return lambda: [predict(path) for path in paths]
-
     stock = (stock_deeplab if run.config.semantic else stock_yolo)(baseline)
-    contenders = {"stock baseline": one_by_one(stock)}
+    contenders = {"stock baseline": one_by_one(stock, paths)}
     for predictor in predictors.values():
-        contenders[predictor.runtime.description] = one_by_one(predictor.predict)
+        contenders[predictor.runtime.description] = one_by_one(predictor.predict, paths)
     # As the command takes a folder: several images at once, each on its share of the cores.
     side_by_side = maskloop.load(run.folder, runtime="openvino", streams=streams_for(paths))
     contenders["OpenVINO, folder"] = lambda: list(in_order(side_by_side.predict, paths, side_by_side.threads))
-    milliseconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
-        for name, contender in contenders.items():
-            started = time.perf_counter()
-            contender()
-            milliseconds[name].append(1000 * (time.perf_counter() - started) / len(paths))
-    medians = {name: statistics.median(times) for name, times in milliseconds.items()}
+    medians = median_ms(contenders, len(paths))
     for name, median in medians.items():
         print(f"{name:16} {median:6.1f} ms an image  {medians['stock baseline'] / median:4.1f}x")
 

@@ -21,7 +21,7 @@ from maskloop_core.metrics.precision import rank_predictions
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import Run, SegmenterConfig
+from maskloop_models.segmenters.run import WEIGHTS_FILE, Run, SegmenterConfig
 from maskloop_training import plots
 from maskloop_training.data.selection import fully_outlined
 from maskloop_training.evaluation import compare, confusion_of_pixels
@@ -124,6 +124,13 @@ def picture_path(run: Run, folder: Path) -> Path:
     if inside.is_relative_to(own):
         folder = private_folder(run.folder) / inside.relative_to(own)
     return folder / "predictions.jpg"
+
+
+def size_and_speed(run: Run, predictor: Predictor, samples: Sequence[Sample]) -> str:
+    predictor.predict(samples[0].path, bands=samples[0].bands)  # the first call compiles
+    megabytes = (run.folder / WEIGHTS_FILE).stat().st_size / 1e6
+    milliseconds, runtime = 1000 / _frames_per_second(predictor, samples), predictor.runtime.description
+    return f"The model takes {megabytes:.1f} MB, and {milliseconds:.0f} ms an image on {runtime}."
 
 
 def network_cost(config: SegmenterConfig) -> dict[str, float]:

@@ -63,15 +63,10 @@ def train(
     say: Callable[[str], None] = print,
 ) -> Run:
     """Train into `folder`. If the same training was interrupted there, go on from its checkpoint."""
-    if (folder / CONFIG_FILE).exists():
-        raise MaskloopError(
-            f"{folder} already holds a trained model; choose another --out, and add --from to build on it."
-        )
-    devices = parse_devices(settings.device)
-    parent = Parent.open(settings.start_from) if settings.start_from else None
+    config, parent, devices = check_settings(folder, settings)
     notes = Notes()
     training, validation = training_and_validation(dataset, settings.seed, notes, progress)
-    config = _config(training, settings, parent.config if parent else None, on_gpu=devices[0].type == "cuda")
+    config = replace(config, classes=training.classes, tiling=Tiling.choose(training, config.imgsz))
     for line in notes.summary():
         say(line)
 
@@ -98,9 +93,20 @@ def train(
     return run
 
 
-def _config(
-    training: Dataset, settings: TrainingSettings, parent: SegmenterConfig | None, on_gpu: bool
-) -> SegmenterConfig:
+def check_settings(
+    folder: Path, settings: TrainingSettings
+) -> tuple[SegmenterConfig, Parent | None, tuple[torch.device, ...]]:
+    """Refuse what is wrong whatever the data. The config still lacks its classes and its tiling."""
+    if (folder / CONFIG_FILE).exists():
+        raise MaskloopError(
+            f"{folder} already holds a trained model; choose another --out, and add --from to build on it."
+        )
+    devices = parse_devices(settings.device)
+    parent = Parent.open(settings.start_from) if settings.start_from else None
+    return _config(settings, parent.config if parent else None, devices[0].type == "cuda"), parent, devices
+
+
+def _config(settings: TrainingSettings, parent: SegmenterConfig | None, on_gpu: bool) -> SegmenterConfig:
     variant = settings.variant or (parent.variant if parent else FULL)
     if parent and (parent.model, parent.variant) != (settings.model, variant):
         raise MaskloopError(
@@ -116,9 +122,7 @@ def _config(
             f"try {nearest}."
         )
     min_score = 0.0 if architecture.semantic else DEFAULT_MIN_SCORE
-    return SegmenterConfig(
-        settings.model, variant, training.classes, imgsz, Tiling.choose(training, imgsz), min_score
-    )
+    return SegmenterConfig(settings.model, variant, (), imgsz, Tiling(), min_score)
 
 
 def _plan(

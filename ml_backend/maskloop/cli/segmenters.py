@@ -2,15 +2,23 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption
 from maskloop.cli.rasters import BandsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.errors import MaskloopError
+from maskloop_core.notes import Notes
+from maskloop_core.progress import Progress
 from maskloop_models.segmenters.catalog import ARCHITECTURES, FULL, find_architecture
+
+if TYPE_CHECKING:
+    from maskloop.api.teaching import Teaching
+    from maskloop.cli.training_data import TrainingData
+    from maskloop_models.segmenters.run import Run
+    from maskloop_training.training import TrainingSettings
 
 app = typer.Typer()
 
@@ -27,8 +35,20 @@ RuntimeOption = Annotated[
 @app.command()
 def train(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=f"One of {', '.join(ARCHITECTURES)}.")],
-    data: DataOption,
+    data: Annotated[
+        list[Path],
+        typer.Option(
+            metavar="DATASET", help="A dataset in any supported format, or a workspace; may be repeated."
+        ),
+    ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model and its plots.")],
+    unlabelled: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="IMAGES",
+            help="Label these first, and learn from them too. By default, a workspace's own.",
+        ),
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, max=10_000, help="By default, set by the recipe.")
     ] = None,
@@ -51,38 +71,30 @@ def train(
     class_field: ClassFieldOption = None,
     masks: MasksOption = None,
     bands: BandsOption = None,
+    project: ProjectOption = None,
 ) -> None:
     """Train a segmenter. Repeat the command to resume one that was interrupted."""
     find_architecture(model, variant or FULL)
-    from maskloop_core.formats import read_datasets
+    from maskloop.cli.training_data import read_training_data
+    from maskloop_core.formats.reading import ReadingOptions
     from maskloop_core.geo.bands import parse_bands
 
+    options = ReadingOptions(images=images, class_field=class_field, masks=masks, bands=parse_bands(bands))
     with progress_on_stderr() as progress:
-        dataset = read_datasets(
-            data,
-            images=images,
-            class_field=class_field,
-            masks=masks,
-            bands=parse_bands(bands),
-            progress=progress,
-        )
-        from maskloop_training import deployment, training
+        given = read_training_data(data, unlabelled, project, options, notes := Notes(), progress)
+        _say(*notes.summary())
+        from maskloop_training import training
         from maskloop_training.private import private_folder
 
         settings = training.TrainingSettings(
             model, variant, recipe == "paper", epochs, imgsz, batch, seed, device, start_from, pretrained
         )
-        run = training.train(dataset, out, settings, progress, _say)
-        try:
-            _say(str(deployment.deploy(run, "openvino", progress)))
-        except MaskloopError as error:
-            _say(f"{error} The model is saved, and will run on PyTorch.")
-        try:
-            deployment.calibrate(run, progress)
-        except MaskloopError:
-            _say("An int8 model would stray too far from this one, so the run holds none.")
+        teaching = _teach(given, out, settings, progress) if given.unlabelled else None
+        run = training.train(teaching.dataset if teaching else given.labelled, out, settings, progress, _say)
+        _make_ready(run, progress)
+        summary = _summary(run, teaching, progress) if teaching else []
     _say(f"The run holds none of your images; pictures of its training are in {private_folder(out)}.")
-    print(f"Trained {out}. Try it: maskloop predict {out} IMAGES --out DIR")
+    print(*summary, f"Trained {out}. Try it: maskloop predict {out} IMAGES --out DIR", sep="\n")
 
 
 @app.command()
@@ -104,7 +116,6 @@ def evaluate(
     from maskloop_core.dataset import Split
     from maskloop_core.formats import read_datasets
     from maskloop_core.geo.bands import parse_bands
-    from maskloop_core.notes import Notes
     from maskloop_models import load
     from maskloop_models.segmenters.run import Run
     from maskloop_training import report
@@ -144,6 +155,51 @@ def deploy(
     with progress_on_stderr() as progress:
         deployed = deployment.deploy(trained, file_format, progress)
     print(deployed)
+
+
+def _teach(given: "TrainingData", out: Path, settings: "TrainingSettings", progress: Progress) -> "Teaching":
+    from maskloop.api.teaching import teach
+    from maskloop.workspace import Workspace
+    from maskloop_training.data.selection import with_splits
+    from maskloop_training.training import WORK_FOLDER, check_settings
+
+    check_settings(out, settings)  # before the teacher spends minutes
+    labelled = with_splits(given.labelled, settings.seed, notes := Notes(), progress)
+    teaching = teach(
+        labelled,
+        given.unlabelled,
+        given.workspace or Workspace(out / WORK_FOLDER / "teacher"),
+        device=None if settings.device == "auto" else settings.device.partition(",")[0],
+        seed=settings.seed,
+        notes=notes,
+        progress=progress,
+    )
+    taught = teaching.dataset.samples[len(labelled.samples) :]
+    objects = sum(len(sample.instances) for sample in taught)
+    _say(*notes.summary(), f"The teacher labelled {objects} objects in {len(taught)} images.")
+    return teaching
+
+
+def _make_ready(run: "Run", progress: Progress) -> None:
+    from maskloop_training import deployment
+
+    try:
+        _say(str(deployment.deploy(run, "openvino", progress)))
+    except MaskloopError as error:
+        _say(f"{error} The model is saved, and will run on PyTorch.")
+    try:
+        deployment.calibrate(run, progress)
+    except MaskloopError:
+        _say("An int8 model would stray too far from this one, so the run holds none.")
+
+
+def _summary(run: "Run", teaching: "Teaching", progress: Progress) -> list[str]:
+    from maskloop.inference.segmenter import SegmenterModel
+    from maskloop_training.report import size_and_speed
+
+    student = SegmenterModel.load(run.folder)
+    cost = size_and_speed(run, student.predictor, teaching.held_out or teaching.dataset.samples)
+    return [*teaching.compared_with(student, progress), cost]
 
 
 def _say(*lines: str) -> None:

@@ -25,11 +25,7 @@ def training_and_validation(
     for done, sample in enumerate(complete):
         progress("Checking images", done, len(complete))
         read_rgb(sample.path, bands=sample.bands, at_least_px=1)  # raises if the file is damaged
-    reviewed = sum(sample.reviewed and sample.split is not Split.TEST for sample in complete)
-    ratios = _RATIOS if reviewed >= FEWEST_TO_HOLD_OUT else (1, 0, 0)
-    samples = assign_splits(
-        replace(dataset, samples=complete), ratios, seed, notes=notes, progress=progress
-    ).samples
+    samples = with_splits(replace(dataset, samples=complete), seed, notes, progress).samples
     training = tuple(sample for sample in samples if sample.split is Split.TRAIN)
     taught = {instance.label for sample in training for instance in sample.instances}
     if not taught:
@@ -42,6 +38,13 @@ def training_and_validation(
             notes.add("The model will not learn a class that no training image shows", label)
     validation = tuple(sample for sample in samples if sample.split is Split.VAL)
     return replace(dataset, samples=training), validation if any(s.instances for s in validation) else ()
+
+
+def with_splits(dataset: Dataset, seed: int, notes: Notes, progress: Progress) -> Dataset:
+    """Give each image its split. Those that have one keep it."""
+    reviewed = sum(sample.can_judge and sample.split is not Split.TEST for sample in dataset.samples)
+    ratios = _RATIOS if reviewed >= FEWEST_TO_HOLD_OUT else (1, 0, 0)
+    return assign_splits(dataset, ratios, seed, notes=notes, progress=progress)
 
 
 def fully_outlined(dataset: Dataset, notes: Notes) -> tuple[Sample, ...]:

@@ -1,6 +1,6 @@
 <View>
   <View style="display: flex; justify-content: space-between; align-items: baseline">
-    <Labels name="label" toName="image" strokeWidth="2">
+    <Labels name="label" toName="image" strokeWidth="2" opacity="0.07">
       <Label value="banana" background="#e6194b" hotkey="1"/>
     </Labels>
     <Choices name="completeness" toName="image" choice="multiple">

@@ -1,6 +1,6 @@
 <View>
   <View style="display: flex; justify-content: space-between; align-items: baseline">
-    <Labels name="label" toName="image" strokeWidth="2">
+    <Labels name="label" toName="image" strokeWidth="2" opacity="0.07">
       <Label value="cane_segment" background="#e6194b" hotkey="1"/>
       <Label value="cane_top" background="#4363d8" hotkey="2"/>
       <Label value="cane_leaves" background="#f58231" hotkey="3"/>

@@ -49,6 +49,11 @@ def ask(frame):
         click((1230, 1130)),
         click((1230, 1130), (5000, 3000), positive=(True, False)),
         Prompt(box_xyxy=SEEDLING.mask.box_xyxy),
+        Prompt(
+            box_xyxy=SEEDLING.mask.box_xyxy,
+            sketch=SEEDLING.mask.to_array(SIZE_HW)[::4, ::4].astype("float32"),
+        ),
+        Prompt(None, ((1230, 1130), (1300, 1200)), (True, False), previous=SEEDLING.mask | NEIGHBOUR.mask),
     ],
 )
 def test_a_seedling_is_outlined_from_one_prepared_tile(ask, frame, prompt):

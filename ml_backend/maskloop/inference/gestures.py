@@ -21,6 +21,7 @@ Segment = Callable[[Prompt], Mask]
 SAME_OBJECT_IOU, _SAME_OUTLINE_IOU = 0.5, 0.85
 _INSIDE = 0.85  # of a mask's area, within another
 _CRUMB = 0.05  # of an area: a piece below this is noise
+_MAIN_PIECE = 0.25  # of a correction's area
 _REMNANT = 0.1  # of an object: less than this is not worth keeping after a split
 _SLIVER = 1 / 40  # of an object's size: half the width of what two outlines of one edge leave between them
 _LATEST_PULL = 3  # the object last worked on gets a part from this many times as far as the others
@@ -84,7 +85,7 @@ class Canvas:
 
         def with_part(found: Mask) -> Mask:
             part = self._unclaimed(found - old.mask, point, old.label, but=owner)
-            return _joined(old.mask, pieces.large_pieces(part, _CRUMB * part.area, point))
+            return _joined(old.mask, _main_pieces(part, point))
 
         prompt = self._continued(owner, point, positive=True)
         return self._changed(owner, self._read(prompt, with_part, _lone(point)), prompt)
@@ -98,7 +99,7 @@ class Canvas:
 
         def without_part(found: Mask) -> Mask:
             part = found if found.contains(*point) else old - found  # a lone click finds the part itself
-            return _rest(old, pieces.large_pieces(part, _CRUMB * part.area, point))
+            return _rest(old, _main_pieces(part, point))
 
         if mask := self._read(prompt, without_part, _lone(point)):
             return self._changed(hit, mask, prompt)
@@ -158,6 +159,8 @@ class Canvas:
             x, y, reach = *map(int, point), math.ceil(math.sqrt(mask.area) / 3)
             elsewhere = mask - Mask.filled(Window(x - reach, y - reach, x + reach, y + reach))
             earlier = _lone(pieces.innermost_xy(elsewhere or mask))
+            if positive:  # without a box, the region runs along any tape or hose that it touches
+                earlier = replace(earlier, box_xyxy=mask.box_xyxy)
         # A click that the labeller has since overruled would only confuse SAM2.
         clicks = zip(earlier.points_xy, earlier.positive, strict=True)
         kept = [(xy, on) for xy, on in clicks if mask.contains(*xy) == on][-_REMEMBERED_CLICKS:]
@@ -227,6 +230,11 @@ def _union(masks: Iterable[Mask]) -> Mask:
     return reduce(Mask.__or__, masks, EMPTY_MASK)
 
 
+def _main_pieces(change: Mask, point: Point) -> Mask:
+    """A correction stays where it was asked for, and leaves the rest of the outline alone."""
+    return pieces.large_pieces(change, _MAIN_PIECE * change.area, point)
+
+
 def _sliver_px(mask: Mask) -> int:
     return max(1, round(_SLIVER * math.sqrt(mask.area)))
 
@@ -241,6 +249,8 @@ def _rest(whole: Mask, part: Mask, keep_xy: Point | None = None) -> Mask:
 
 def _joined(first: Mask, second: Mask) -> Mask:
     """Unite, and close the crack between outlines that nearly meet."""
-    crack = pieces.grown(first, 2) & pieces.grown(second, 2)
     both = first | second
-    return both | (crack & pieces.grown(pieces.grown(both, 1), -1))
+    radius = _sliver_px(both) + 1
+    seam = pieces.grown(first, 2 * radius) & pieces.grown(second, 2 * radius)
+    around = both.clipped(pieces.grown(seam, 2 * radius).box_xyxy)
+    return both | (seam & pieces.grown(pieces.grown(around, radius), -radius))

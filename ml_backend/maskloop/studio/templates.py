@@ -23,7 +23,7 @@ def label_config(classes: Sequence[str], shape: str = "polygon") -> str:
     return f"""\
 <View>
   <View style="display: flex; justify-content: space-between; align-items: baseline">
-    <Labels name="label" toName="image" strokeWidth="2">
+    <Labels name="label" toName="image" strokeWidth="2" opacity="0.07">
 {labels}
     </Labels>
     <Choices name="completeness" toName="image" choice="multiple">

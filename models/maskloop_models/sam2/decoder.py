@@ -57,7 +57,8 @@ class Decoder:
         margin = _POINT_MARGIN_CELLS if prompt.points_xy else _BOX_MARGIN_CELLS
         if prompt.previous:
             mask_xy = np.reshape(prompt.previous.box_xyxy, (2, 2)) / size_hw[::-1] * GRID
-            extent_xy, margin = np.vstack([extent_xy, mask_xy]), 2 * _BOX_MARGIN_CELLS
+            near_clicks_xy = [extent_xy - _BOX_MARGIN_CELLS, extent_xy + _BOX_MARGIN_CELLS]
+            extent_xy, margin = np.vstack([*near_clicks_xy, mask_xy]), _BOX_MARGIN_CELLS
         start = starting_logits(prompt, size_hw)
         while True:
             window = _window_around(extent_xy, margin)

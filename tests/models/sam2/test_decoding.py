@@ -147,3 +147,13 @@ def test_specks_and_pinholes_go_unless_they_were_clicked():
 
 def test_no_positive_logit_means_an_empty_mask():
     assert not logits_to_mask(np.full((16, 16), -1, np.float32), (0, 0), (100, 100), ANY_BOX)
+
+
+@pytest.mark.parametrize("scale", [0.3, 1, 6])
+def test_a_click_corrects_a_previous_mask_in_one_stage(sam, examples, scale):
+    features, native_hw, masks = examples[0]
+    size_hw = int(native_hw[0] * scale), int(native_hw[1] * scale)
+    kept, dropped = (resampled(mask, native_hw, size_hw) for mask in masks[:2])
+    prompt = Prompt(None, (middle(kept), middle(dropped)), (True, False), previous=kept | dropped)
+    assert stages_of(prompt) == [prompt]
+    assert sam.decoder.decode(features, size_hw, [prompt])[0].mask.iou(kept) > 0.85

@@ -249,9 +249,13 @@ class _Grouping:
     def _mask(self, target: Target) -> Mask:
         key = target if target.corrects else Target(target.prompts)
         if key not in self.session.masks:
-            mask = self._corrected(target) if target.corrects else self.segment(target.as_prompt())
-            self.session.masks[key] = mask
+            self.session.masks[key] = self._corrected(target) if target.corrects else self._outlined(target)
         return self.session.masks[key]
+
+    def _outlined(self, target: Target) -> Mask:
+        """The mask from before the last click, if it is remembered, spares replaying the others."""
+        previous = self.session.masks.get(Target(target.prompts[:-1]))
+        return self.segment(replace(target.as_prompt(), previous=previous or None))
 
     def _corrected(self, target: Target) -> Mask:
         """Treat each point as the add-on's Shift+click or Alt+click."""

@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -64,6 +65,9 @@ def answer_gesture(gesture: Gesture, config: LabelConfig, size_hw: tuple[int, in
     edit = perform(canvas, *map(tuple, points_xy.tolist()))
     if not {*edit.put, *edit.remove}.isdisjoint(gesture.locked):
         edit = Edit(focus=edit.focus, note="That region is locked.")
+
+    if not gesture.reading and all(regions.objects.get(id) == new for id, new in edit.put.items()):
+        edit = replace(edit, put={})  # or undo would have a step that shows nothing
 
     shown = [regions.objects[edit.focus]] if edit.select and edit.focus else edit.put.values()
     prompt = edit.prompt

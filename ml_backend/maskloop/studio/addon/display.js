@@ -4,7 +4,7 @@ const STYLE = `
 .maskloop-overlay { position: absolute; inset: 0; width: 100%; height: 100%; z-index: 1; pointer-events: none;
   will-change: transform }
 .maskloop-overlay path { vector-effect: non-scaling-stroke; stroke-linejoin: round; stroke-linecap: round;
-  fill-rule: evenodd; fill-opacity: .3; stroke: white; stroke-width: 1.5 }
+  fill-rule: evenodd; fill-opacity: .2; stroke: white; stroke-width: 1.5 }
 .maskloop-overlay .drag path { fill: none; stroke-width: 2; stroke-dasharray: 5 }
 .maskloop-overlay .waiting path { stroke: #ffb020; stroke-width: 12; opacity: 0;
   animation: maskloop-pulse .5s .2s infinite alternate }

@@ -134,7 +134,7 @@ export class Editor {
 
   /**
    * Add, replace and remove regions as one step of the history. A replaced region keeps its place in the
-   * list, its relations and its children.
+   * list, its relations and its children. The selection ends, lest the next digit relabel it.
    * @param {Result[]} put @param {string[]} remove @param {string | null} [heir] takes over from the removed
    */
   change(put, remove, heir) {
@@ -144,7 +144,6 @@ export class Editor {
       heir && remove.some((each) => this.#key(each) === id) ? this.#key(heir) : id;
     const old = [...new Set([...put.map(({ id }) => id), ...remove])].flatMap((id) => this.#find(id) ?? []);
     const places = new Map(old.map((region) => [region.cleanId, region.ouid]));
-    const selected = old.find((region) => region.inSelection)?.id;
     const children = annotation.regions
       .filter((region) => old.some(({ id }) => [id, id.split("#")[0]].includes(region.parentID ?? "")))
       .map(({ id, parentID }) => ({ id, parent: successor(this.#key(parentID?.split("#")[0] ?? "")) }));
@@ -176,8 +175,6 @@ export class Editor {
         }
       }
     });
-    const survivor = selected && areas.get(successor(selected));
-    if (survivor) annotation.selectArea(survivor);
   }
 
   /** Select one region, or none. @param {string | null} [id] */

@@ -20,7 +20,7 @@ from . import SCRIPTS, SCRIPTS_ROUTE, exports, links
 _APP_MARK = b'id="app-settings"'  # only on Label Studio's own pages, never on an uploaded one
 
 
-class AddOn:
+class AddOnMiddleware:
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response
         # Headers and body leave separately, and the body would wait 40 ms for the headers' acknowledgement.

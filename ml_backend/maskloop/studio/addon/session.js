@@ -8,12 +8,13 @@ const SLOW_MS = 400;
 const CLASS_KEY = "maskloop:class";
 
 /** @typedef {{question: Question, answer: Answer}} Exchange */
+/** @typedef {{step: object, question: Question, answer: Promise<Answer>}} Preview */
 
 /** Resolves once the browser has painted, or soon in a tab that is not in view. */
 function painted() {
   return new Promise((resolve) => {
     requestAnimationFrame(() => setTimeout(resolve));
-    setTimeout(resolve, 50);
+    setTimeout(resolve, document.hidden ? 0 : 1000); // a tab can go out of view at any time
   });
 }
 
@@ -31,9 +32,10 @@ export class Session {
   #isSubmitWaiting = false;
   /** @type {Gesture | undefined} */
   #hovered;
-  #isPreviewing = false;
-  /** @type {Exchange & {step: object} | undefined} */
-  #preview;
+  /** @type {Preview | undefined} */
+  #shownPreview;
+  /** @type {Preview | undefined} */
+  #comingPreview;
 
   /** @param {Editor} editor @param {Backend} backend @param {Display} display */
   constructor(editor, backend, display) {
@@ -70,30 +72,40 @@ export class Session {
   async hover(gesture) {
     this.#hovered = gesture;
     if (!gesture) this.#showPreview();
-    if (!gesture || this.#isPreviewing || this.isBusy) return;
-    this.#isPreviewing = true;
+    if (!gesture || this.#comingPreview || this.isBusy) return;
     const [step, question] = [this.editor.step, this.#question(gesture)];
-    const answer = await this.backend.ask(this.editor.task, question).catch(() => undefined); // a click will report it
-    this.#isPreviewing = false;
+    const preview = { step, question, answer: this.backend.ask(this.editor.task, question) };
+    this.#comingPreview = preview;
+    const answer = await preview.answer.catch(() => undefined); // a click will report the failure
+    this.#comingPreview = undefined;
     if (!this.editor.isOpen) return;
     const isCurrent = this.#hovered?.name === gesture.name && step === this.editor.step && !this.isBusy;
-    this.#showPreview(answer && isCurrent ? { step, question, answer } : undefined);
+    if (answer && isCurrent) this.#showPreview(preview, answer);
+    else this.#showPreview();
     if (this.#hovered !== gesture) this.hover(this.#hovered);
   }
 
-  /** @param {Gesture} gesture @param {(point: Point) => boolean} [isHere] whether a preview's point will do */
+  /**
+   * A click takes the answer to its preview, if there is one, and so gives just what was shown.
+   * @param {Gesture} gesture @param {(point: Point) => boolean} [isHere] whether a preview's point will do
+   */
   perform(gesture, isHere) {
+    const { editor } = this;
     const label = this.#pendingClassKeys ? undefined : this.currentClass;
-    const preview = this.#preview;
+    const previews = [this.#shownPreview, this.#comingPreview];
     this.#enqueue(gesture.points, async () => {
-      const isPreviewed =
-        preview?.step === this.editor.step &&
-        preview.question.name === gesture.name &&
-        preview.question.label === label &&
-        preview.question.selected === this.editor.selection[0] &&
-        preview.question.item_index === this.editor.itemIndex &&
-        preview.question.points.every((point) => isHere?.(point));
-      await this.#apply(isPreviewed ? preview : await this.#ask({ label, ...gesture }));
+      const preview = previews.find(
+        (each) =>
+          each?.step === editor.step &&
+          each.question.name === gesture.name &&
+          each.question.label === label &&
+          each.question.selected === editor.selection[0] &&
+          each.question.item_index === editor.itemIndex &&
+          each.question.points.every((point) => isHere?.(point)),
+      );
+      const answer = await preview?.answer;
+      if (answer && preview?.step === editor.step) await this.#apply({ question: preview.question, answer });
+      else await this.#apply(await this.#ask({ label, ...gesture }));
     });
   }
 
@@ -127,7 +139,9 @@ export class Session {
       if (!last?.answer.has_readings) return;
       const question = { ...last.question, reading: (last.question.reading ?? 0) + 1 };
       const answer = await this.backend.ask(this.editor.task, question);
-      if (step === this.editor.step) await this.#apply({ question, answer }, last.answer);
+      if (JSON.stringify(answer.put) === JSON.stringify(last.answer.put))
+        this.display.say("There is no other outline.");
+      else if (step === this.editor.step) await this.#apply({ question, answer }, last.answer);
     });
   }
 
@@ -244,10 +258,10 @@ export class Session {
     this.keepClass();
   }
 
-  /** @param {Exchange & {step: object}} [preview] */
-  #showPreview(preview) {
-    this.#preview = preview;
-    this.display.draw("preview", preview && this.#shapes(preview.answer));
+  /** @param {Preview} [preview] @param {Answer} [answer] */
+  #showPreview(preview, answer) {
+    this.#shownPreview = preview;
+    this.display.draw("preview", answer && this.#shapes(answer));
   }
 
   /** A region that would only be selected is outlined, and not filled. @param {Answer} answer */

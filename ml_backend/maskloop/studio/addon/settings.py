@@ -8,5 +8,5 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "label_studio.core.settings.label_studio"
 from label_studio.core.settings.label_studio import *  # noqa: F403
 from label_studio.core.settings.label_studio import MIDDLEWARE
 
-MIDDLEWARE.append(f"{__package__}.middleware.AddOn")
+MIDDLEWARE.append(f"{__package__}.middleware.AddOnMiddleware")
 os.environ["DJANGO_SETTINGS_MODULE"] = __name__

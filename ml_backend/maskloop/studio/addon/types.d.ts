@@ -74,7 +74,6 @@ interface Region {
   ouid: number;
   parentID: string | null;
   hidden: boolean;
-  inSelection: boolean;
   incomplete?: boolean;
   bboxCoords?: Box | null;
   results: { from_name: { name: string }; serialize(): Result | null }[];

@@ -19,7 +19,7 @@ def load(run: str | Path, runtime: str = "auto", threads: int | None = None, str
     With several `streams`, OpenVINO splits the cores between that many simultaneous calls: each is slower,
     but together they finish sooner.
     """
-    from maskloop_models.runtimes import open_runtime
+    from maskloop_models.segmenters.opening import open_runtime
     from maskloop_models.segmenters.predictor import Predictor
     from maskloop_models.segmenters.run import Run
 

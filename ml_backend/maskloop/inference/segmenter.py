@@ -17,7 +17,7 @@ from maskloop_core.images import Pixels, content_digest
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
 from maskloop_models.segmenters.predictor import Predictor
-from maskloop_models.segmenters.run import CONFIG_FILE, WEIGHTS_FILE
+from maskloop_models.segmenters.run import CALIBRATION_FOLDER, CONFIG_FILE, WEIGHTS_FILE
 
 _DEPLOYED = "deploy"
 
@@ -63,7 +63,7 @@ class SegmenterModel(Model):
         return self.predictor.predict(image, min_score, bands)
 
     def _file_names(self) -> Sequence[str]:
-        return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED, "calibration"
+        return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED, CALIBRATION_FOLDER
 
     def _write(self, folder: Path) -> None:
         for source in filter(Path.exists, (self.folder / name for name in self._file_names())):

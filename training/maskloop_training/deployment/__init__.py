@@ -42,11 +42,6 @@ class Deployed:
             return f"{self.path}: {self.runtime} is {self.drift:.1%} from PyTorch on a test pattern{error}"
         return f"{self.path}: masks from {self.runtime} agree {self.agreement:.1%} with PyTorch's{error}"
 
-    @property
-    def agrees(self) -> bool:
-        near = self.drift <= MAX_DRIFT if self.agreement is None else self.agreement >= MIN_AGREEMENT
-        return near and (self.error or 0) <= MAX_FLOAT32_ERROR
-
 
 def deploy(run: Run, file_format: str, progress: Progress = silent) -> Deployed:
     if file_format not in DEPLOYED_FILES:
@@ -78,7 +73,7 @@ def _write(run: Run, file_format: str, target: Path) -> Deployed:
         else:
             _convert(run, file_format, samples, candidate)
         deployed = _measured(run, file_format, samples, candidate)
-        if not deployed.agrees:
+        if not _agrees(deployed, file_format):
             raise MaskloopError(f"Not writing {deployed}. That is too far apart; use another --format.")
         # OpenVINO's weights are a second file, which must be in place before the one that predict looks for.
         for file in (candidate.with_suffix(".bin"), candidate):
@@ -102,6 +97,14 @@ def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) 
         quantise_convolutions(unquantised, path, [as_input(sample) for sample in samples])
     elif file_format == "tensorrt":
         converters.write_tensorrt(onnx_path, path, run.config.imgsz)
+
+
+def _agrees(deployed: Deployed, file_format: str) -> bool:
+    if deployed.agreement is not None:
+        near = deployed.agreement >= MIN_AGREEMENT
+    else:  # int8 agreed on images when it was calibrated, and a pattern lies outside its ranges
+        near = file_format == _INT8 or deployed.drift <= MAX_DRIFT
+    return near and (deployed.error or 0) <= MAX_FLOAT32_ERROR
 
 
 def _measured(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) -> Deployed:

@@ -5,8 +5,11 @@ import warnings
 
 import cv2
 import numpy as np
+import pyogrio
 import rasterio
+import shapely
 from rasterio.transform import Affine
+from rasterio.warp import transform_geom
 
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Mask
@@ -22,6 +25,18 @@ def write_raster(path, pixels, **profile):
         rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **profile) as file,
     ):
         file.write(pixels.transpose(2, 0, 1))
+    return path
+
+
+def write_layer(path, shapes, crs=UTM["crs"], layer=None, **columns):
+    """Take shapes in the pixels of a raster in `UTM`."""
+    placed = [shapely.affinity.affine_transform(shape, UTM["transform"].to_shapely()) for shape in shapes]
+    moved = [shapely.geometry.shape(transform_geom(UTM["crs"], crs, shape)) for shape in placed]
+    values = [np.array(column, object if isinstance(column[0], str) else None) for column in columns.values()]
+    kind = moved[0].geom_type if path.suffix == ".shp" else "Unknown"
+    pyogrio.raw.write(
+        path, shapely.to_wkb(moved), values, list(columns), layer=layer, geometry_type=kind, crs=crs
+    )
     return path
 
 

@@ -90,7 +90,7 @@ def _find_units(
     grouped = [
         (first_of_group.setdefault(group, index), index)
         for index, sample in enumerate(readable)
-        if (group := sample.group or video_of(sample.name)) is not None
+        if (group := sample.group or video_of(sample.name) or video_of(sample.path.name)) is not None
     ]
     pairs = list(likely_pairs(thumbnails))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import httpx
 import numpy as np
+import pillow_heif
 import pytest
 import rasterio
 from PIL import ExifTags, Image
@@ -21,7 +22,9 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.progress import silent
 from tests.rasters import UTM, write_raster
+from tests.shapes import scene
 from tests.studio_client import StudioClient
+from tests.videos import write_video
 from tests.workspaces import copy_database, draw, exported, pixels, save_photo, save_photos, shown
 
 
@@ -237,3 +240,19 @@ def test_two_workspaces_share_a_browser_without_logging_each_other_out(up, own):
             }
             browser.post(f"{url}/user/login/", data=form)
         assert [browser.get(f"{url}/api/current-user/whoami").status_code for url in urls] == [200, 200]
+
+
+def test_single_files_phone_photos_and_videos_are_added_and_the_rest_is_named(lab, tmp_path, caplog):
+    raster = write_raster(tmp_path / "field.tif", scene(0), **UTM)
+    (tmp_path / "private.txt").write_text("not for Label Studio")
+    assert (lab.up(raster), lab.up(raster), lab.up()) == (1, 0, 0)
+    assert lab.studio.http.get("/data/local-files/?d=field/private.txt").status_code == 404
+
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "day 2").symlink_to(save_photo(tmp_path / "card" / "a.jpg", 1).parent)
+    pillow_heif.from_pillow(Image.fromarray(scene(2))).save(photos / "b.HEIC")
+    write_video(photos / "c.mp4", [scene(3)] * 6 + [scene(4)] * 6)
+    (photos / "d.DNG").touch()
+    assert lab.up(photos) == 4
+    assert all(lab.shown().values())
+    assert "d.DNG" in caplog.text

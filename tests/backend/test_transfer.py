@@ -14,7 +14,18 @@ from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.results import instance_to_results
 from tests.rasters import UTM, paint, write_raster
-from tests.shapes import CUT_LEAF, IN_CORNER, RING, SIZE_HW, awkward_dataset, disc, labels_of, save_scene
+from tests.shapes import (
+    CUT_LEAF,
+    IN_CORNER,
+    RING,
+    SIZE_HW,
+    awkward_dataset,
+    disc,
+    labels_of,
+    save_scene,
+    scene,
+)
+from tests.videos import write_video
 
 GUESS = Instance("no", RING, Provenance.MODEL, 0.5)
 
@@ -169,6 +180,12 @@ def test_a_geotiff_goes_in_as_tiles_and_comes_out_on_the_map(up, export, import_
     assert [len(tile.instances) for tile in tiles.samples] == [1, 1]
     (feature,) = json.loads((tmp_path / "out" / "instances.geojson").read_text())["features"]
     assert feature["properties"]["area_m2"] == pytest.approx(plant.mask.area * 0.02**2, rel=0.02)
+
+
+def test_a_video_goes_in_as_a_group_of_frames(up, import_, tmp_path):
+    with up.project() as project_id:
+        import_(project_id, write_video(tmp_path / "row 1.mp4", [scene(0)] * 6 + [scene(1)] * 6))
+        assert [task["data"]["group"] for task in tasks_of(up, project_id)] == ["row 1"] * 2
 
 
 def test_converting_again_keeps_ids_and_splits(tmp_path):

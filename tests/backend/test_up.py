@@ -45,7 +45,7 @@ def test_a_workspace_runs_once(up):
         (["{images}", "--labels", " , "], "No class is named"),
         (["{images}", "--labels", "$image"], "reads $ as a variable"),
         (["{empty}", "--labels", "a"], "holds no images"),
-        (["{empty}/missing", "--labels", "a"], "is not a folder"),
+        (["{empty}/missing", "--labels", "a"], "does not exist"),
     ],
 )
 def test_mistakes_are_refused_before_anything_starts(demo, tmp_path, arguments, cause):

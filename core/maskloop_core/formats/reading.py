@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.errors import MaskloopError
+from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats import (
     coco,
     cvat,
@@ -24,11 +24,12 @@ from maskloop_core.formats import (
     yolo,
 )
 from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
-from maskloop_core.formats.label_files import MALFORMED, describe
+from maskloop_core.formats.label_files import MALFORMED, describe, scratch_folder
 from maskloop_core.formats.locating import MissingImageError
 from maskloop_core.formats.recognising import LAYER_SUFFIXES, READABLE, Format, format_of, what_it_seems
 from maskloop_core.geo.bands import Bands
-from maskloop_core.images import find_files
+from maskloop_core.images import find_files, read_size_hw
+from maskloop_core.images.gathering import find_media, is_media, with_frames
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes, collected_or_logged
 from maskloop_core.progress import Progress, silent
@@ -95,6 +96,28 @@ def read_datasets(
 ) -> Dataset:
     datasets = [read_dataset(path, notes=notes, progress=progress, **options) for path in paths]
     return merge_datasets(datasets, notes=notes)
+
+
+def read_labels_or_images(
+    path: Path, notes: Notes, progress: Progress = silent, **options: Unpack[ReadingOptions]
+) -> Dataset:
+    """Read a dataset with its predictions, or else images and videos, about which nothing is known yet."""
+    if not (path.is_file() and is_media(path)):
+        try:
+            return read_dataset(path, with_predictions=True, notes=notes, progress=progress, **options)
+        except NoLabelsError:
+            if not find_media(path, Notes()):
+                raise
+    names, samples, bands = UniqueNames(), [], options.get("bands", ())
+    for file, image in with_frames(find_media(path, notes), scratch_folder(), notes, progress):
+        try:
+            size_hw, group = read_size_hw(image), None if image == file else file.stem
+            samples.append(
+                Sample(names.claim(image.name), image, size_hw, partial=True, group=group, bands=bands)
+            )
+        except UnreadableImageError as error:
+            notes.left_out("unreadable image", error)
+    return Dataset((), tuple(samples))
 
 
 def merge_datasets(datasets: Sequence[Dataset], *, notes: Notes | None = None) -> Dataset:

@@ -14,6 +14,10 @@ _OTHER_PICTURES = (".avif", ".ecw", ".gif", ".img", ".jfif", ".jp2", ".jxl", ".p
 _SYSTEM_FILES = ("desktop.ini", "thumbs.db")
 
 
+def is_media(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES or is_video(path)
+
+
 def find_media(path: Path, notes: Notes, skipped: Iterable[Path] = ()) -> list[Path]:
     """List the images and videos at or below `path`, outside the `skipped` folders, and note the rest."""
     if not path.exists():
@@ -28,7 +32,7 @@ def find_media(path: Path, notes: Notes, skipped: Iterable[Path] = ()) -> list[P
         suffix, name = file.suffix.lower(), file.name if file == path else file.relative_to(path)
         if not file.is_file():
             notes.left_out("broken link", name)
-        elif suffix in IMAGE_SUFFIXES or is_video(file):
+        elif is_media(file):
             media.append(file)
         elif suffix in (*_RAW_SUFFIXES, *_OTHER_PICTURES):
             notes.left_out("picture to be saved as JPEG, PNG or TIFF first", name)

@@ -97,19 +97,22 @@ def import_(
     bands: BandsOption = None,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Load a dataset, or images or GeoTIFFs without labels, into a Label Studio project."""
+    """Load a dataset, or images and videos without labels, into a Label Studio project."""
     from maskloop.launch.own_project import saved_project
     from maskloop.launch.reaching import open_project
     from maskloop.settings import load_settings
-    from maskloop.studio.importing import account_folder, import_dataset, read_for_import
+    from maskloop.studio.importing import account_folder, import_dataset
     from maskloop.workspace import Workspace
+    from maskloop_core.formats import read_labels_or_images
 
     settings, notes = load_settings(workspace=workspace), Notes()
     home = Workspace(settings.workspace)
     with progress_on_stderr() as progress:
         own = saved_project(home)
         chosen = parse_bands(bands) or (own.bands if own and project in (None, own.id) else ()) or ()
-        found = read_for_import(dataset, images, chosen, notes, progress)
+        found = read_labels_or_images(
+            dataset, notes, progress, images=images, class_field=class_field, masks=masks, bands=chosen
+        )
         with open_project(settings, project, progress) as target:
             if boxes_to_masks:
                 found = _outliner(settings)(found, notes, progress)

@@ -39,7 +39,7 @@ DetectorOption = Annotated[str | None, typer.Option(help="The box detector, as f
 @app.command()
 def up(
     images: Annotated[
-        Path | None, typer.Argument(help="A folder of images. Without one: a synthetic demo.")
+        Path | None, typer.Argument(help="An image, a video or a folder. Without one: a synthetic demo.")
     ] = None,
     labels: Annotated[str | None, typer.Option(help="The classes, separated by commas.")] = None,
     config: Annotated[

@@ -7,11 +7,12 @@ from pathlib import Path
 from pydantic import Field
 
 from maskloop.records import Record
-from maskloop_core.dataset import Dataset, Split
+from maskloop_core.dataset import Dataset, Split, is_reviewed
 from maskloop_core.formats.writing import writable_part, write_dataset
 from maskloop_core.geo.maps import write_maps
 from maskloop_core.geo.plots import Plots
 from maskloop_core.label_studio.tasks import UNREVIEWED
+from maskloop_core.labelled_area import objects_inside
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
 from maskloop_core.splits import DEFAULT_RATIOS, Ratios, assign_splits
@@ -56,24 +57,36 @@ def publish(
 ) -> Dataset:
     """Write the images that count, true to the ledger, and enter new classes and splits in it.
 
-    `keys` gives each sample's name a key that lasts from run to run.
+    `keys` gives each sample's name a key that lasts from run to run. Parts cut from an image go by
+    their own names.
     """
     if options.resplit:
         ledger.splits = {}
     samples = []
     for sample in dataset.samples:
-        if not (sample.reviewed or options.model_labels):
-            notes.left_out(UNREVIEWED, sample.name)
+        area = sample.labelled_area
+        if options.model_labels or is_reviewed(
+            objects_inside(sample.instances, area) if area else sample.instances
+        ):
+            samples.append(sample)
         else:
-            given = None if options.resplit else sample.split
-            samples.append(replace(sample, split=given or ledger.splits.get(keys[sample.name])))
+            notes.left_out(UNREVIEWED, sample.name)
     ledger.classes = tuple(dict.fromkeys([*ledger.classes, *dataset.classes]))
     dataset = Dataset(ledger.classes, tuple(samples))
     if options.outline_boxes:
         dataset = options.outline_boxes(dataset, notes, progress)
 
     complete = writable_part(dataset, format, notes)
-    dataset = assign_splits(complete, options.ratios, options.seed, notes=notes, progress=progress)
+    keys = {sample.name: keys.get(sample.name, Path(sample.name).stem) for sample in complete.samples}
+    placed = (
+        replace(
+            sample, split=(None if options.resplit else sample.split) or ledger.splits.get(keys[sample.name])
+        )
+        for sample in complete.samples
+    )
+    dataset = assign_splits(
+        replace(complete, samples=tuple(placed)), options.ratios, options.seed, notes=notes, progress=progress
+    )
     # Model labels can only train. Once reviewed, their images are free to go anywhere.
     ledger.splits |= {keys[s.name]: s.split for s in dataset.samples if s.split and s.reviewed}
     return write_dataset(

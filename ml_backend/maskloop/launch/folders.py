@@ -25,14 +25,16 @@ class ImageFolder(BaseModel):
 
 
 def add_folder(folders: list[ImageFolder], path: Path, root: Path) -> None:
-    """Link a folder, unless it is linked already. It never takes the link of one that is away."""
-    if any((root / each.link).resolve() == path for each in folders):
+    """Link a folder, unless it is linked already. It never takes the link of one that is away.
+
+    A single file is linked into a folder of its own, so that Label Studio serves nothing that lies beside it.
+    """
+    inner = "" if path.is_dir() else path.name
+    if any((root / each.link / inner).resolve() == path for each in folders):
         return
-    taken = {TILES_FOLDER, KEPT_FOLDER, "", *(each.link for each in folders)}
-    names = (f"{path.name}-{number}" if number > 1 else path.name for number in count(1))
-    link = next(name for name in names if name not in taken and not _is_real(root / name))
-    folders.append(ImageFolder(link=link, path=path))
-    _link(root / link, path)
+    link = _free_link(path.stem if inner else path.name, folders, root)
+    folders.append(ImageFolder(link=link, path=root / link if inner else path))
+    _link(root / link / inner, path)
 
 
 def relink(
@@ -67,6 +69,12 @@ def images_of(folder: ImageFolder, catalog: Catalog) -> list[Shown]:
     return [shown for shown in catalog.images.values() if shown.source.startswith(f"{folder.link}/")]
 
 
+def _free_link(wanted: str, folders: Sequence[ImageFolder], root: Path) -> str:
+    taken = {TILES_FOLDER, KEPT_FOLDER, "", *(each.link for each in folders)}
+    names = (f"{wanted}-{number}" if number > 1 else wanted for number in count(1))
+    return next(name for name in names if name not in taken and not _is_real(root / name))
+
+
 def _renamed(path: Path) -> Iterator[Path]:
     """Yield where a missing folder would be if it, or a folder above it, had only been renamed."""
     with suppress(OSError):
@@ -94,4 +102,4 @@ def _link(link: Path, target: Path | None) -> None:
     link.unlink(missing_ok=True)
     if target:
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(target, target_is_directory=True)
+        link.symlink_to(target, target_is_directory=target.is_dir())

@@ -35,7 +35,7 @@ _NEEDS_CLASSES = "A new project needs its classes; pass them as in --labels bana
 class UpOptions:
     """What the user has asked for this time. The rest stays as the project was started."""
 
-    folder: Path | None = None
+    folder: Path | None = None  # or a single file
     classes: Sequence[str] = ()
     config: str | None = None  # in place of `classes` and `shape`
     shape: str | None = None
@@ -58,12 +58,9 @@ def checked(options: UpOptions, earlier: OwnProject | None, workspace: Workspace
     if options.folder is not None:
         if earlier is None and options.config is None and not options.classes:
             raise MaskloopError(_NEEDS_CLASSES)
-        if not options.folder.is_dir():
-            raise MaskloopError(f"{options.folder} is not a folder; give the folder that holds the images.")
-        if not find_media(options.folder, Notes()):
-            raise MaskloopError(
-                f"{options.folder} holds no images; give a folder of photos, TIFFs or videos."
-            )
+        if not find_media(options.folder, notes := Notes()):
+            cause = f"{options.folder} holds no images; give photos, TIFFs or videos."
+            raise MaskloopError(" ".join([cause, *notes.sentences()]))
         return replace(options, title=options.folder.resolve().name)
     if earlier is None:
         make_demo(demo := workspace.studio / "synthetic-demo")

@@ -64,8 +64,8 @@ def scan(workspace: Workspace, links: Sequence[str], bands: Bands, progress: Pro
             folders[-1] += images
     if now != earlier:
         now.save(memory)
-        for line in notes.summary():
-            log.warning("%s", line)
+    for line in notes.summary():
+        log.warning("%s", line)
     return folders
 
 

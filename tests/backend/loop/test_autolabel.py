@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import shapely
 from typer.testing import CliRunner
 
 from maskloop.cli import app
@@ -12,6 +13,8 @@ from maskloop_core.dataset import Provenance
 from maskloop_core.formats import read_dataset, write_coco_file
 from maskloop_core.metrics.matching import match
 from maskloop_models.sam2 import calibration
+from tests.rasters import UTM, disc, paint, write_layer, write_raster
+from tests.workspaces import run
 
 
 @pytest.fixture
@@ -81,3 +84,15 @@ def test_mistakes_are_named_and_the_labels_are_safe(autolabel, demo, tmp_path):
     assert "holds no images" in str(autolabel(images=tmp_path / "none").exception)
     shutil.copy(demo.samples[0].path, tmp_path / "none" / "renamed.jpg")
     assert "labelled already" in str(autolabel(images=tmp_path / "none").exception)
+
+
+def test_points_on_one_corner_of_a_raster_give_a_map_of_all_of_it(workspace, tmp_path, short_rounds):
+    trees = [disc(40 + 60 * column, 40 + 60 * row, 18) for row in range(5) for column in range(5)]
+    field = write_raster(tmp_path / "field.tif", paint((320, 320), trees), **UTM)
+    corner = shapely.points([(40 + 60 * column, 40 + 60 * row) for row in range(3) for column in range(3)])
+    (layers := tmp_path / "gis" / "layers").mkdir(parents=True)
+    layer = write_layer(layers / "plant.gpkg", corner, "EPSG:4326")
+    run("autolabel", field, "--labelled", layer, "--out", tmp_path / "out", "--workspace", workspace.root)
+    (found,) = read_dataset(tmp_path / "out" / "instances.gpkg").samples
+    assert sum(each.provenance is Provenance.APPROVED for each in found.instances) == 9
+    assert len(set(match(trees, found.instances)) - {None}) >= 23 > len(found.instances) - 5

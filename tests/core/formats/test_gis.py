@@ -1,18 +1,16 @@
 from dataclasses import replace
 
-import numpy as np
 import pyogrio
 import pytest
 import shapely
 from rasterio.transform import Affine
-from rasterio.warp import transform_geom
 
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo import layers
 from maskloop_core.geo.maps import write_maps
 from tests.core.formats.files import SQUARE, objects_in, read
-from tests.rasters import UTM, write_raster
+from tests.rasters import UTM, write_layer, write_raster
 from tests.shapes import CUT_LEAF, RING, SIZE_HW, box, scene
 
 OUTLINE = shapely.box(*SQUARE.box_xyxy)
@@ -21,18 +19,6 @@ OUTLINE = shapely.box(*SQUARE.box_xyxy)
 @pytest.fixture
 def field(tmp_path):
     return write_raster(tmp_path / "field.tif", scene(0), **UTM)
-
-
-def write_layer(path, shapes, crs=UTM["crs"], layer=None, **columns):
-    """Take shapes in the field's pixels."""
-    placed = [shapely.affinity.affine_transform(shape, UTM["transform"].to_shapely()) for shape in shapes]
-    moved = [shapely.geometry.shape(transform_geom(UTM["crs"], crs, shape)) for shape in placed]
-    values = [np.array(column, object if isinstance(column[0], str) else None) for column in columns.values()]
-    kind = moved[0].geom_type if path.suffix == ".shp" else "Unknown"
-    pyogrio.raw.write(
-        path, shapely.to_wkb(moved), values, list(columns), layer=layer, geometry_type=kind, crs=crs
-    )
-    return path
 
 
 @pytest.mark.parametrize("crs", [UTM["crs"], "EPSG:4326", "EPSG:3857"])

@@ -63,7 +63,9 @@ def is_running(workspace: Workspace) -> bool:
 def start_own_studio(workspace: Workspace) -> Iterator[OwnStudio]:
     """Start Label Studio without waiting for it, and stop it when the block ends."""
     if importlib.util.find_spec("label_studio") is None:
-        raise MaskloopError('Label Studio is not installed; install maskloop as `pip install ".[studio]"`.')
+        raise MaskloopError(
+            'Label Studio is not installed; in the clone, run `pip install -c constraints.txt ".[studio]"`.'
+        )
     if is_running(workspace):
         raise MaskloopError(f"{workspace.root} is in use by another maskloop; stop it, or pass --workspace.")
     workspace.studio.chmod(0o700)

@@ -23,6 +23,7 @@ from maskloop_core.images import read_size_hw
 from maskloop_core.names import folded
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
+from maskloop_core.tiling.merge import meeting
 
 ROOT = "VOCdevkit/VOC2007"  # the one year for which torchvision accepts a test set
 _BOX_FILES = "[!.]*.[xX][mM][lL]"
@@ -65,7 +66,7 @@ def read(builder: DatasetBuilder, root: Path) -> Dataset:
                 sample = fitted(replace(sample, instances=outlines), (classes.shape[0], classes.shape[1]))
             if stem in box_files:
                 boxes = _boxes(load_xml(box_files[stem]), image).sample(None).instances
-                bare = (box for box in boxes if not _is_outlined(box, sample.instances, legend))
+                bare = _bare(boxes, sample.instances, legend)
                 sample = replace(sample, instances=(*sample.instances, *bare))
             builder.add(sample)
     for value in sorted(values_seen - legend.names.keys()):
@@ -143,18 +144,19 @@ def _boxes(root: Element, image: Path) -> Drawing:
     return drawing
 
 
-def _is_outlined(box: Instance, outlines: Sequence[Instance], legend: MaskLegend) -> bool:
-    """An outline stands for a box if it lies in it, or spans half of it, as touching objects do."""
-    is_named = box.label in legend.names.values()
-    for outline in outlines:
-        if not is_named or outline.label == box.label:
+def _bare(boxes: Sequence[Instance], outlines: Sequence[Instance], legend: MaskLegend) -> list[Instance]:
+    """Drop each box in which an outline lies, or of which one spans half, as touching objects do."""
+    outlined = set()
+    for index, other in meeting(*([each.mask.box_xyxy for each in side] for side in (boxes, outlines))):
+        box, outline = boxes[index], outlines[other]
+        if outline.label == box.label or box.label not in legend.names.values():
             inside = outline.mask.clipped(box.mask.box_xyxy)
             if (
                 inside.area > 0.9 * outline.mask.area
                 or 2 * math.prod(inside.box_xyxy.size_hw) >= box.mask.area
             ):
-                return True
-    return False
+                outlined.add(index)
+    return [box for index, box in enumerate(boxes) if index not in outlined]
 
 
 def _write_sample(sample: Sample, classes: tuple[str, ...], root: Path, notes: Notes) -> Sample:

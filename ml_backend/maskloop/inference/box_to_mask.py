@@ -55,7 +55,9 @@ def _outlined(encoders: Encoders, sample: Sample, notes: Notes) -> Sample:
     points = [instance for instance in sample.instances if instance.point_only]
     prompts = [*(Prompt(box_xyxy=box.mask.box_xyxy) for box in boxes), *_point_prompts(points)]
     sam = encoders.sam2
-    answers = segment(encoders.store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts)
+    answers = segment(
+        encoders.store, sam.encoder, sam.decoder, sample.path, sample.size_hw, prompts, bands=sample.bands
+    )
     masks = {
         given: answer.mask if given.point_only else answer.mask.clipped(given.mask.box_xyxy)
         for given, answer in zip([*boxes, *points], answers, strict=True)

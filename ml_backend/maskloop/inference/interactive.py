@@ -15,6 +15,7 @@ import numpy as np
 
 from maskloop.embeddings import EmbeddingStore
 from maskloop.embeddings.store import ImageEncoder
+from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images.tiles import Tile
 from maskloop_core.tiling.grid import grid, is_cut, roomiest_tile
@@ -38,6 +39,7 @@ def segment(
     prompts: Sequence[Prompt],
     *,
     close_ups: bool = False,
+    bands: Bands = (),
 ) -> list[ScoredMask]:
     """Return a mask for each prompt. Prompts and masks are in the image's coordinates.
 
@@ -47,7 +49,7 @@ def segment(
     whole = Window.whole(size_hw)
 
     def answer(prompt: Prompt, window: Window) -> ScoredMask:
-        features = store.get(encoder, Tile(path, None if window == whole else window))
+        features = store.get(encoder, Tile(path, None if window == whole else window, bands=bands))
         (found,) = decoder.decode(features, window.size_hw, [_within(prompt, window, whole)])
         return replace(found, mask=found.mask.shifted(window.x0, window.y0))
 

@@ -14,7 +14,7 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.gis_features import Feature, Role, read_features
-from maskloop_core.formats.locating import MissingImageError
+from maskloop_core.formats.locating import MissingImageError, StrayLayerError
 from maskloop_core.geo.earth import crs_to_pixels, pixel_areas_m2, pixels_to_crs
 from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Mask, Window
@@ -54,7 +54,7 @@ def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
             with builder.one_image(footprint.image.name):
                 builder.add(_sample(builder, footprint, found))
     if not used:
-        raise MissingImageError(
+        raise StrayLayerError(
             f"Nothing in {files[0].name} lies on {footprints[0].image.name}"
             f"{' or the other images' if footprints[1:] else ''}; check the layer's coordinate system, "
             "or give its raster as --images."
@@ -87,7 +87,7 @@ def _find_images(builder: DatasetBuilder, layer_file: Path) -> list[_Footprint]:
     for images in searches():
         if footprints := [footprint for image in images if (footprint := _footprint(builder, image))]:
             return footprints
-    raise MissingImageError(
+    raise StrayLayerError(
         f"No georeferenced image was found for {layer_file.name}; give its GeoTIFF as --images."
     )
 

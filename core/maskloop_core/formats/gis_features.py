@@ -10,10 +10,10 @@ from typing import Any
 import shapely
 
 from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.errors import MaskloopError
 from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.class_field import choose_class_field
 from maskloop_core.formats.drawing import attributes_of
+from maskloop_core.formats.locating import StrayLayerError
 from maskloop_core.formats.recognising import LAYER_SUFFIXES
 from maskloop_core.geo.layers import VectorLayer, read_layers
 from maskloop_core.geometry.mask import EMPTY_MASK
@@ -57,15 +57,13 @@ def read_features(builder: DatasetBuilder, files: Sequence[Path]) -> list[Featur
     layers = [(file, layer) for file in by_stem.values() for layer in read_layers(file)]
     features: list[Feature] = []
     for file, layer in layers:
-        if len(layers) > 1 and _CONTEXT_NAME.fullmatch(layer.name):
+        if (len(layers) > 1 or builder.path.is_dir()) and _CONTEXT_NAME.fullmatch(layer.name):
             builder.notes.left_out("layer that outlines no objects, by its name", layer.name)
         else:
             is_area = bool(_AREA_NAME.fullmatch(layer.name) or _AREA_NAME.fullmatch(file.stem))
             features += _features(builder, layer, is_area)
     if not any(feature.role is Role.OBJECT for feature in features):
-        raise MaskloopError(
-            " ".join([f"{files[0]} holds no polygons or points.", *builder.notes.sentences()])
-        )
+        raise StrayLayerError(" ".join([f"{files[0]} outlines no objects.", *builder.notes.sentences()]))
     return features
 
 

@@ -19,6 +19,10 @@ class MissingImageError(MaskloopError):
     """No file is known to be the image that some labels belong to."""
 
 
+class StrayLayerError(MissingImageError):
+    """A GIS file outlines no object on the images at hand. It may be a flight path, or a trial's plots."""
+
+
 class ImageFinder:
     """Tries a reference as a path from each of `bases`, then by name in those and below `trees`."""
 

@@ -25,7 +25,7 @@ from maskloop_core.formats import (
 )
 from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
 from maskloop_core.formats.label_files import MALFORMED, describe, scratch_folder
-from maskloop_core.formats.locating import MissingImageError
+from maskloop_core.formats.locating import MissingImageError, StrayLayerError
 from maskloop_core.formats.recognising import LAYER_SUFFIXES, READABLE, Format, format_of, what_it_seems
 from maskloop_core.geo.bands import Bands
 from maskloop_core.images import find_files, read_size_hw
@@ -171,12 +171,16 @@ def _read_folder(builder: DatasetBuilder, folder: Path) -> Dataset:
         above |= level
         level = {child for parent in level for child in parent.glob("[!.]*/")} - set(outputs)
 
-    faults = Notes()
+    faults, hints = Notes(), []
     for suffixes in _LABEL_SUFFIXES:
         if by_format := _by_format([file for file in files if file.suffix.lower() in suffixes], faults):
             builder.notes.subjects.update(faults.subjects)
-            return _read_files(builder, folder, by_format)
+            try:
+                return _read_files(builder, folder, by_format)
+            except StrayLayerError as error:
+                hints.append(str(error))
     if (pairs := mask_folders.find_pairs(builder, outputs)).masks:
+        builder.notes.subjects.update(faults.subjects)
         return mask_folders.read(builder, pairs)
     if outputs:
         return _read_folder(builder, _only(outputs, folder))
@@ -185,8 +189,8 @@ def _read_folder(builder: DatasetBuilder, folder: Path) -> Dataset:
             " ".join([f"The labels in {folder} cannot be read.", *faults.sentences(), READABLE])
         )
     tables = (file for file in everything if file.suffix.lower() in (".csv", ".txt", ".zip"))
-    hint = [f"{file.name} seems to be {what_it_seems(file)}." for file in islice(tables, 1)]
-    raise NoLabelsError(" ".join([f"{folder} holds no labels that can be read.", *hint, READABLE]))
+    hints += [f"{file.name} seems to be {what_it_seems(file)}." for file in islice(tables, 1)]
+    raise NoLabelsError(" ".join([f"{folder} holds no labels that can be read.", *hints, READABLE]))
 
 
 def _only(datasets: list[Path], folder: Path) -> Path:

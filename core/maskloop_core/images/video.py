@@ -22,6 +22,7 @@ _CANDIDATES_PER_S = 6
 _SAME_VIEW_REACH = 0.3  # of the frame: a view that has moved no further is not yet a new one
 _SAME_VIEW_CORRELATION = 0.7
 _BLURRED_SHARE = 0.3  # of the sharpness of the video's typical view
+_BLANK_LEVELS = 8
 _CLEARLY_SHARPER = 1.5
 _SHARPNESS_PX = 640
 
@@ -108,8 +109,6 @@ def _sharpest_of_each_view(video: Video, progress: Progress) -> Iterator[_View]:
         progress(f"Choosing frames of {video.path.name}", number, video.frame_count)
         scale = min(1, _SHARPNESS_PX / max(pixels.shape))
         grey = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), None, None, scale, scale, cv2.INTER_AREA)
-        if grey.min() == grey.max():  # a blank frame, which would resemble no other
-            continue
         view = _View(number, thumbnail_of(grey), float(cv2.Laplacian(grey, cv2.CV_32F).var()), pixels)
         if first and best and _show_one_view(first, view):
             best = max(best, view, key=lambda each: each.sharpness)
@@ -135,6 +134,8 @@ def _distinct(views: Iterator[_View]) -> Iterator[_View]:
 
 
 def _show_one_view(first: _View, second: _View) -> bool:
+    if max(np.ptp(first.thumbnail), np.ptp(second.thumbnail)) < _BLANK_LEVELS:  # no detail to correlate
+        return True
     return (
         next(best_correlations(first.thumbnail, [second.thumbnail], _SAME_VIEW_REACH))
         >= _SAME_VIEW_CORRELATION

@@ -7,8 +7,10 @@ from rasterio.transform import Affine
 
 from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
+from maskloop_core.formats import read_labels_or_images
 from maskloop_core.geo import layers
 from maskloop_core.geo.maps import write_maps
+from maskloop_core.notes import Notes
 from tests.core.formats.files import SQUARE, objects_in, read
 from tests.rasters import UTM, write_layer, write_raster
 from tests.shapes import CUT_LEAF, RING, SIZE_HW, box, scene
@@ -121,6 +123,14 @@ def test_our_own_map_goes_back_in_with_its_corrections(field):
     checked, redrawn, unchecked = objects_in(file)
     assert (checked, unchecked) == (replace(guesses[0], provenance=Provenance.APPROVED), guesses[2])
     assert (redrawn.provenance, redrawn.score) == (Provenance.DRAWN, None)
+
+
+def test_plots_or_a_flight_path_beside_a_raster_are_not_its_labels(field):
+    write_layer(field.with_name("plots.shp"), [OUTLINE])
+    write_layer(field.with_name("flight.geojson"), [shapely.LineString([(0, 0), (9, 9)])])
+    (sample,) = read_labels_or_images(field.parent, notes := Notes()).samples
+    assert (sample.path, sample.instances, sample.partial) == (field, (), True)
+    assert "flight.geojson" in notes.subjects["Left out, not an image or a video"]
 
 
 def test_a_refusal_names_the_cause(field, monkeypatch):

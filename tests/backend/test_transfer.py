@@ -188,6 +188,11 @@ def test_a_video_goes_in_as_a_group_of_frames(up, import_, tmp_path):
         assert [task["data"]["group"] for task in tasks_of(up, project_id)] == ["row 1"] * 2
 
 
+@pytest.mark.parametrize("command", ["import", "convert", "autolabel", "train", "evaluate", "measure"])
+def test_every_command_that_reads_a_dataset_has_the_same_options(command):
+    assert {"--images", "--class-field", "--masks", "--bands"} <= set(run(command, "--help").split())
+
+
 def test_converting_again_keeps_ids_and_splits(tmp_path):
     dataset = awkward_dataset(tmp_path / "source", 12)
     few = as_file(replace(dataset, samples=dataset.samples[:3]), tmp_path / "few.json")

@@ -4,13 +4,21 @@ import pytest
 
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
-from maskloop_core.geometry.polygons import mask_to_ring, ring_to_mask
+from maskloop_core.geometry.polygons import mask_to_ring, ring_to_mask, rings_to_mask
 from tests.shapes import CUT_LEAF, RING, SIZE_HW, box, disc, random_masks
 
 
 def test_a_ring_follows_pixel_edges():
     assert mask_to_ring(EMPTY_MASK).shape == (0, 2)
     assert mask_to_ring(box(2, 1, 5, 3)).tolist() == [[2, 1], [2, 3], [5, 3], [5, 1]]
+
+
+def test_several_rings_fill_as_each_toggling_the_pixels_inside_it():
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        rings = [random.uniform(-5, 35, (random.integers(3, 8), 2)) for _ in range(3)]
+        toggled = np.logical_xor.reduce([ring_to_mask(ring, (30, 30)).to_array((30, 30)) for ring in rings])
+        assert rings_to_mask(rings, (30, 30)) == Mask.from_array(toggled)
 
 
 def test_any_mask_survives_exactly_and_bridges_leave_no_trace():

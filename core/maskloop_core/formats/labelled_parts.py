@@ -47,7 +47,7 @@ def _parts(sample: Sample, area: Mask) -> Iterator[Sample]:
         image.save(path, quality=95, subsampling=0, comment=moved.to_comment() if moved else None)
         yield replace(
             sample,
-            name=str(name.with_name(path.name)) if place else sample.name,
+            name=str(name.with_name(path.name)) if place or placement else sample.name,
             path=path,
             size_hw=window.size_hw,
             instances=cut_instances(instances, window),

@@ -23,6 +23,8 @@ def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, 
     """
     if sample.partial and not sample.instances:
         return {}
+    if names := dict.fromkeys(name for each in sample.instances for name, _ in each.attributes):
+        notes.left_out("attributes, which `import` does not carry", f"{', '.join(names)} in {sample.name}")
     unmarkable = sample.partial and config.completeness_name is None
     if not sample.reviewed or unmarkable:
         if sample.reviewed:

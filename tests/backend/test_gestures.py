@@ -10,7 +10,7 @@ from maskloop.service.server.messages import Gesture
 from maskloop_core.dataset import Instance
 from maskloop_core.errors import MaskloopError
 from maskloop_core.label_studio.config import parse_config
-from tests.field import A_XY, CONFIG, SIZE_HW, A, as_results
+from tests.field import A_XY, CONFIG, SIZE_HW, A, C, as_results
 from tests.shapes import box
 
 LEAF, PLANT, ROW = box(0, 0, 20, 20), box(0, 0, 60, 40), box(0, 0, 200, 40)
@@ -41,6 +41,10 @@ def test_a_new_object_leaves_its_neighbour_out_but_may_lie_on_another_class():
 def test_a_box_mends_the_label_that_its_object_has():
     assert masks(canvas(PLANT, old=("weed", box(0, 0, 58, 40))).box((0, 0), (60, 40))) == {"old": PLANT}
     assert masks(canvas(PLANT, old=("crop", ROW)).box((0, 0), (60, 40))) == {"old": ROW - PLANT, "new": PLANT}
+    merged = canvas(ROW, leaf=("crop", LEAF), rest=("crop", ROW - PLANT), spot=("weed", LEAF)).box(
+        (0, 0), (200, 40)
+    )
+    assert (masks(merged), merged.remove) == ({"rest": ROW}, ("leaf",))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +57,7 @@ def test_a_box_mends_the_label_that_its_object_has():
     ],
 )
 def test_a_part_goes_to_the_selected_object_or_a_near_one(hints, owner):
-    lefts = {"near": 25, "fairly near": 45, "far": 300}
+    lefts = {"near": 25, "fairly near": 30, "far": 300}
     objects = {id: ("crop", box(x, 0, x + 10, 20)) for id, x in lefts.items()}
     assert replace(canvas(LEAF, **objects), **hints).add((10, 10)).put.keys() == {owner}
 
@@ -74,6 +78,12 @@ def ask(name="delete", label="crop", points=None, **fields):
     points = points or [(100 * A_XY[0] / SIZE_HW[1], 100 * A_XY[1] / SIZE_HW[0])]
     gesture = Gesture(name, points, label, **{"regions": as_results({"a": ("crop", A)})} | fields)
     return answer_gesture(gesture, parse_config(CONFIG), SIZE_HW, lambda prompt: A)
+
+
+def test_a_corrected_region_keeps_all_its_classes():
+    regions = as_results({"a": ("crop", A | C)})
+    regions[1]["value"]["labels"].append("weed")
+    assert ask("split", regions=regions)["put"][1]["value"]["labels"] == ["crop", "weed"]
 
 
 def test_a_locked_region_is_left_alone():

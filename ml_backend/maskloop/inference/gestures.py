@@ -1,7 +1,7 @@
 """What each gesture in an editor does to the objects of an image. Coordinates are pixels.
 
 Nothing is remembered between gestures. No gesture makes a second object of one that is labelled already, and
-only those that say so take an object away.
+none takes an object away unasked.
 """
 
 import math
@@ -24,7 +24,8 @@ _CRUMB = 0.05  # of an area: a piece below this is noise
 _MAIN_PIECE = 0.25  # of a correction's area
 _REMNANT = 0.1  # of an object: less than this is not worth keeping after a split
 _SLIVER = 1 / 40  # of an object's size: half the width of what two outlines of one edge leave between them
-_LATEST_PULL = 3  # the object last worked on gets a part from this many times as far as the others
+# An object just made, or else just worked on, gets a part from this many times as far as the others.
+_NEW_PULL, _LATEST_PULL = 3, 1.5
 _REMEMBERED_CLICKS = 12
 
 
@@ -60,9 +61,15 @@ class Canvas:
         return self._new(self._read(prompt, lambda mask: self._unclaimed(mask, point)), prompt)
 
     def box(self, corner: Point, opposite: Point) -> Edit:
-        """Outline a new object. If it is labelled already, alone or with a neighbour, mend that label."""
+        """Outline a new object. If it is labelled already, with a neighbour or in parts, mend that."""
         prompt = Prompt((*corner, *opposite))
         mask = self._read(prompt)
+        if parts := self._parts_of(mask, prompt):
+            largest, *others = parts
+            whole = reduce(_joined, (self.objects[id].mask for id in others), mask)
+            others_left = replace(self, objects={id: o for id, o in self.objects.items() if id not in parts})
+            put = {largest: Instance(self.label, others_left._unclaimed(whole))}
+            return Edit(put, tuple(others), largest, prompt=prompt, has_readings=not others)
         for id, old in self.objects.items():
             is_same_class = old.label == self.label
             if is_same_class and mask and mask.overlap(old.mask) >= _INSIDE * mask.area:
@@ -140,6 +147,17 @@ class Canvas:
         hits = [id for id, each in self.objects.items() if each.mask.contains(*point)]
         return min(hits, key=lambda id: self.objects[id].mask.area, default=None)
 
+    def _parts_of(self, mask: Mask, prompt: Prompt) -> list[str]:
+        """List the objects of the class that lie inside both a box and its mask, the largest first."""
+        box = Window(*(round(edge) for corner in prompt.corners_and_points for edge in corner))
+        inside = mask.clipped(box)
+        parts = [
+            id
+            for id, each in self.objects.items()
+            if each.label == self.label and each.mask.overlap(inside) >= _INSIDE * each.mask.area
+        ]
+        return sorted(parts, key=lambda id: -self.objects[id].mask.area)
+
     def _owner(self, point: Point, hit: str | None) -> str | None:
         """Choose the object that a part is for: the selected one, or else the nearest."""
         if self.selected in self.objects:
@@ -148,9 +166,10 @@ class Canvas:
         if hit and self.latest in self.objects:
             is_beside = away[self.latest] < max(self.objects[hit].mask.box_xyxy.size_hw)
             return self.latest if is_beside else hit
-        return hit or min(
-            away, key=lambda id: away[id] / (_LATEST_PULL if id == self.latest else 1), default=None
-        )
+        if self.latest in away:
+            is_new = self.latest_prompt is not None and len(self.latest_prompt.points_xy) <= 1
+            away[self.latest] /= _NEW_PULL if is_new else _LATEST_PULL
+        return hit or min(away, key=away.__getitem__, default=None)
 
     def _continued(self, id: str, point: Point, *, positive: bool) -> Prompt:
         """Add a click to those that made an object. One that nobody clicked gets a click in its middle."""

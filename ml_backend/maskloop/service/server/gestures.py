@@ -37,7 +37,7 @@ def addon_setup(config: LabelConfig) -> Json:
     """Tell the add-on which of the config's tags it works with."""
     output = config.require_output()
     labels = output.name if output.has_labels else output.labels_name
-    return {"image": config.image.name, "labels": labels, "prompt_controls": sorted(config.prompt_controls)}
+    return {"image": config.image.name, "labels": labels}
 
 
 def answer_gesture(gesture: Gesture, config: LabelConfig, size_hw: tuple[int, int], segment: Segment) -> Json:

@@ -64,14 +64,23 @@ class Regions:
             and not result.get("type", "").startswith(_OUTLINE_TYPES)
         ]
         if new.mask == self.objects[id].mask and _geometry(shape).keys() == _geometry(fresh[0]).keys():
-            fresh = [
-                result | {"value": result["value"] | _geometry(shape)} for result in fresh
-            ]  # every vertex
+            fresh = [_with_value(result, _geometry(shape)) for result in fresh]  # no vertex moves
+        if new.label == self.objects[id].label:  # a list may allow several classes
+            classes = {each["from_name"]: _classes(each) for each in old if "from_name" in each}
+            fresh = [_with_value(result, classes.get(result["from_name"], {})) for result in fresh]
         return [result | kept for result in (*fresh, *attributes)]
 
 
 def _geometry(result: Result) -> Json:
     return {key: value for key, value in result["value"].items() if key in _GEOMETRY}
+
+
+def _classes(result: Result) -> Json:
+    return {key: value for key, value in result["value"].items() if key.endswith("labels")}
+
+
+def _with_value(result: Result, fields: Json) -> Result:
+    return result | {"value": result["value"] | fields}
 
 
 def on_image(results: list[Result], item_index: int | None) -> list[Result]:

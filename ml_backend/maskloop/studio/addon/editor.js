@@ -101,12 +101,13 @@ export class Editor {
     if (!tools.findSelectedTool()?.isDrawing) tools.unselectAll();
   }
 
-  /** The class that is lit in the list. While regions are selected, that is theirs. */
-  get litClass() {
-    return this.labels.find((label) => label.selected)?.value ?? undefined;
+  /** The classes that are lit in the list. While regions are selected, they are theirs. */
+  get litClasses() {
+    return this.labels.flatMap(({ selected, value }) => (selected && value ? value : []));
   }
 
-  set litClass(name) {
+  /** @param {string} [name] */
+  light(name) {
     for (const label of this.labels) label.setSelected(label.value === name);
   }
 
@@ -187,9 +188,8 @@ export class Editor {
   /** The points and boxes that were left behind in a draft made without the add-on. */
   get leftoverPrompts() {
     return this.annotation.regions
-      .filter(({ results }) =>
-        results.some(({ from_name }) => this.setup.prompt_controls.includes(from_name.name)),
-      )
+      .filter(({ type }) => type === "keypointregion" || type === "rectangleregion")
+      .filter(({ dynamic, results }) => dynamic || results.some(({ from_name }) => from_name.smartonly))
       .map((region) => region.cleanId);
   }
 

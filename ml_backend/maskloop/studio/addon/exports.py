@@ -5,8 +5,10 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from copy import copy, deepcopy
+from pathlib import PurePosixPath
 from types import SimpleNamespace
 from typing import IO, Any
+from urllib.parse import unquote
 
 import requests
 from data_export.models import DataExport
@@ -52,8 +54,15 @@ def _export(project: Project, tasks: list[dict], format: str, *positional: Any, 
         left_out += answer.json()["left_out"]
     if left_out and not plain:
         raise APIException("There is nothing to export. " + left_out[0])
+    if format in ("YOLO", "YOLO_OBB") and _has_namesakes(project, plain):
+        format += "_WITH_IMAGES"  # only then are files named apart, and no label file overwrites another
     file, content_type, name = _stock_export(_with_only_classes(project), plain, format, *positional, **named)
     return _with_note(file, left_out) if left_out and name.endswith(".zip") else file, content_type, name
+
+
+def _has_namesakes(project: Project, tasks: list[dict]) -> bool:
+    key = next(iter(project.data_types))
+    return len({PurePosixPath(unquote(str(task["data"].get(key)))).stem for task in tasks}) < len(tasks)
 
 
 def _with_only_classes(project: Project) -> Project:

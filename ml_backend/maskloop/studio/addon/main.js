@@ -23,7 +23,10 @@ const POINTER = {
 /** What keys do, given the pointer's place on the image. One that returns false is left to Label Studio.
  * @type {Record<string, (session: Session, point?: Point) => unknown>} */
 const KEYS = {
-  tab: (session) => session.hasReadings && session.nextReading(),
+  tab: (session, point) =>
+    Boolean(point || document.activeElement === document.body) &&
+    session.hasReadings &&
+    session.nextReading(),
   delete: (session, point) => session.deleteKey(point),
   backspace: (session, point) => session.deleteKey(point),
   "ctrl+z": (session) => session.travel("undo"),
@@ -59,7 +62,7 @@ function keyName({ ctrlKey, metaKey, altKey, shiftKey, code, key }) {
 
 class AddOn {
   display = new Display();
-  /** @type {{store: Store, backend?: Backend, setup?: Setup} | undefined} */
+  /** @type {{store: Store, backend?: Backend, setup?: Setup, isSettled?: boolean} | undefined} */
   link;
   /** @type {Session | undefined} */
   session;
@@ -121,6 +124,8 @@ class AddOn {
       if (link.backend && !link.backend.isTitledOurs) return;
       this.display.say(`Clicks are off. ${error instanceof Error ? error.message : error}`, true);
       setTimeout(() => (currentStore() === store ? this.connect(store) : this.display.say()), RETRY_MS);
+    } finally {
+      link.isSettled = true;
     }
   }
 
@@ -135,9 +140,13 @@ class AddOn {
   /** @param {MouseEvent} event */
   onMouseDown(event) {
     const session = this.watch();
+    // Or a click in the first moments would begin a polygon by hand.
+    if (this.link && !this.link.isSettled && event.target instanceof HTMLCanvasElement)
+      event.stopPropagation();
     const isOnStage = event.target instanceof Node && session?.editor.stage?.contains(event.target);
     if (!session || !isOnStage || event.button) return;
-    if (session.editor.handleAt(event)?.isVertex && !event.shiftKey) return session.editor.allowVertexDrag();
+    const isPlain = pointerGestures(event) === POINTER.none;
+    if (isPlain && session.editor.handleAt(event)?.isVertex) return session.editor.allowVertexDrag();
     event.stopPropagation();
     this.press = { event, point: session.editor.pointOf(event), isDrag: false };
   }

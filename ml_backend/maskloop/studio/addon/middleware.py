@@ -11,6 +11,7 @@ from django.shortcuts import get_object_or_404
 from django.views.static import serve
 from ml.api import MLBackendInteractiveAnnotating
 from ml.models import MLBackend
+from ml.serializers import MLInteractiveAnnotatingRequest
 from rest_framework.authtoken.models import Token
 from rest_framework.request import Request
 from users.functions import login
@@ -72,7 +73,11 @@ class _Gestures(MLBackendInteractiveAnnotating):
     def post(self, request: Request, pk: int) -> HttpResponse:
         backend = get_object_or_404(MLBackend.objects.select_related("project"), pk=pk, is_interactive=True)
         self.check_object_permissions(request, backend)
-        task = get_object_or_404(backend.project.tasks.values("id", "data"), pk=request.data.get("task"))
-        answer = backend.api.make_predictions([task], backend.project, request.data.get("context"))
+        question = MLInteractiveAnnotatingRequest(data=request.data)
+        question.is_valid(raise_exception=True)
+        task = get_object_or_404(
+            backend.project.tasks.values("id", "data"), pk=question.validated_data["task"]
+        )
+        answer = backend.api.make_predictions([task], backend.project, question.validated_data.get("context"))
         results = None if answer.is_error else answer.response.get("results")
         return JsonResponse({"data": results[0]} if results else {"errors": [answer.error_message]})

@@ -43,8 +43,8 @@ export class Session {
     this.backend = backend;
     this.display = display;
     const remembered = editor.labels.find(({ value }) => value === localStorage.getItem(CLASS_KEY));
-    this.currentClass = remembered?.value ?? editor.litClass ?? editor.labels[0]?.value ?? undefined;
-    editor.litClass = this.currentClass;
+    this.currentClass = remembered?.value ?? editor.litClasses[0] ?? editor.labels[0]?.value ?? undefined;
+    editor.light(this.currentClass);
     for (const layer of /** @type {const} */ (["preview", "answer", "waiting", "failed"]))
       display.draw(layer);
     display.say();
@@ -62,8 +62,9 @@ export class Session {
   keepClass() {
     const { editor } = this;
     const hasSelection = editor.selection.length > 0;
-    if (!hasSelection && editor.litClass !== this.currentClass) {
-      this.#chooseClass(this.#hadSelection ? this.currentClass : (editor.litClass ?? this.currentClass));
+    const chosen = editor.litClasses.find((name) => name !== this.currentClass);
+    if (!hasSelection && (chosen || !editor.litClasses.length)) {
+      this.#chooseClass(this.#hadSelection ? this.currentClass : (chosen ?? this.currentClass));
     }
     this.#hadSelection = hasSelection;
   }
@@ -168,7 +169,8 @@ export class Session {
 
   /** @param {string | undefined} label */
   #chooseClass(label) {
-    this.editor.litClass = this.currentClass = label;
+    this.currentClass = label;
+    this.editor.light(label);
     if (label) localStorage.setItem(CLASS_KEY, label);
   }
 
@@ -243,7 +245,7 @@ export class Session {
     if (answer.note) display.say(answer.note);
     if (answer.select) return editor.select(answer.focus === question.selected ? null : answer.focus);
     const touched = (/** @type {Answer} */ { put, remove }) => [...put.map(({ id }) => id), ...remove];
-    if (!touched(answer).length) return;
+    if (!touched(answer).length) return editor.select();
     const stale = replaced ? touched(replaced).filter((id) => !touched(answer).includes(id)) : [];
     const restored = question.regions.filter(({ id }) => stale.includes(id));
     const dropped = stale.filter((id) => !restored.some((result) => result.id === id));

@@ -43,7 +43,6 @@ interface Answer {
 interface Setup {
   image: string;
   labels: string | null;
-  prompt_controls: string[];
 }
 
 interface KonvaNode {
@@ -73,10 +72,12 @@ interface Region {
   cleanId: string;
   ouid: number;
   parentID: string | null;
+  type: string;
+  dynamic: boolean;
   hidden: boolean;
   incomplete?: boolean;
   bboxCoords?: Box | null;
-  results: { from_name: { name: string }; serialize(): Result | null }[];
+  results: { from_name: { smartonly?: boolean }; serialize(): Result | null }[];
   isReadOnly(): boolean;
   setParentID(id: string | null): void;
 }

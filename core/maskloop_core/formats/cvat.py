@@ -44,7 +44,7 @@ def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
                 # A project's export has a folder of images for each subset.
                 image = finder.find(f"{subset}/{name}" if subset else name, near=file)
                 drawing = Drawing(image, facts.get("height"), facts.get("width"))
-                for shape in sorted(shapes, key=lambda shape: float(shape.get("z_order") or 0)):
+                for shape in sorted(shapes, key=_depth):
                     _draw(drawing, shape)
                 split = split_named_by(subset) or split_named_by(file.stem) or builder.split_by_folder(file)
                 builder.add_drawing(drawing, split)
@@ -67,6 +67,11 @@ def _video_frames(root: Element) -> Iterator[_Frame]:
                 frames.setdefault((track.get("subset", ""), int(shape.attrib["frame"])), []).append(shape)
     for (subset, number), shapes in sorted(frames.items()):
         yield _Frame(f"frame_{number:06}.png", size | {"subset": subset}, shapes)
+
+
+def _depth(shape: Element) -> tuple[float, bool]:
+    """A background that shares the objects' layer lies under them."""
+    return float(shape.get("z_order") or 0), shape.get("label") != "background"
 
 
 def _draw(drawing: Drawing, shape: Element) -> None:

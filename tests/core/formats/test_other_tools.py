@@ -40,6 +40,7 @@ class TestCvat:
             <mask label="ring" rle="{str(runs)[1:-1]}"
                 left="10" top="10" width="{side}" height="{side}" z_order="2"/>
             <ellipse label="leaf" cx="100" cy="50" rx="20" ry="10" rotation="90" z_order="2"/>
+            <box label="background" xtl="0" ytl="0" xbr="160" ybr="120"/>
             <tag label="sunny"/>"""
         *exact, leaf = objects_in(self.export(tmp_path, shapes).parent)
         assert exact == [

@@ -10,6 +10,7 @@ x-maskloop: &maskloop
   restart: unless-stopped
   environment:
     LABEL_STUDIO_URL: http://label-studio:8080
+    MASKLOOP_EDITOR_URL: http://localhost:8080 # where the project page sends browsers
     LABEL_STUDIO_API_KEY: ${LABEL_STUDIO_API_KEY:?set it in docker/.env}
     BASIC_AUTH_USER: ${BASIC_AUTH_USER:?set it in docker/.env}
     BASIC_AUTH_PASS: ${BASIC_AUTH_PASS:?set it in docker/.env}

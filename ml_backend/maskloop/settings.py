@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     basic_auth_pass: SecretStr | None = Field(None, alias="BASIC_AUTH_PASS")
     redis_url: SecretStr | None = Field(None, alias="REDIS_URL")
 
+    editor_url: BaseUrl | None = None  # Label Studio as browsers reach it, if not at `label_studio_url`
     workspace: Path = Path("maskloop-workspace")
     # The second names are those of Label Studio's stock SAM2 backend.
     sam2: str = Field(

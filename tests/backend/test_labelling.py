@@ -41,11 +41,9 @@ def test_click_submit_and_a_later_task_opens_prelabelled(browser, up, demo, tmp_
         editor.submit()
 
         editor.instructions().get_by_role("link", name="See progress").click()
-        page.get_by_text("Labelled images: 2").wait_for()
-        assert "100%" in page.locator("section", has_text="accepted unchanged").inner_text()
-        page.get_by_role("button", name="Export as COCO").click()
+        page.locator(f"#project-{up.project_id}-progress").get_by_text("2 of 12").wait_for()
         with page.expect_download() as download:
-            page.get_by_role("link", name="Download COCO").click()
+            page.locator(f"#project-{up.project_id}").get_by_role("button", name="Dataset as COCO").click()
         download.value.save_as(tmp_path / "coco.zip")
 
     assert (

@@ -18,7 +18,8 @@ from maskloop.loop.round import Effort
 from maskloop.service.failures import Failures
 from maskloop.service.job import JobKind
 from maskloop.service.schedule import Trained
-from maskloop.service.status.notes import Heartbeat, LabelSummary
+from maskloop.service.status.notes import Heartbeat
+from maskloop.service.status.summary import LabelSummary
 from maskloop.settings import load_settings
 from maskloop.studio.connect import BLOCKED_LOOPBACK
 from maskloop.workspace import ProjectKey, Workspace

@@ -64,7 +64,7 @@ def test_a_large_raster_gets_an_overview_and_sheets_where_it_holds_objects(tmp_p
     sample = field(tmp_path, (300, 7000), (disc(100, 100, 9), disc(6900, 100, 9)))
     write_results(Dataset(("plant",), (sample,)), tmp_path, Outputs(), Notes())
     pictures = {path.name: Image.open(path).width for path in (tmp_path / "overlays").rglob("*.jpg")}
-    assert pictures == {"field.jpg": 3000, "y000000_x000000.jpg": 1750, "y000000_x005250.jpg": 1750}
+    assert pictures == {"field.jpg": 2400, "y000000_x000000.jpg": 1750, "y000000_x005250.jpg": 1750}
 
 
 def test_attributes_become_columns_and_never_replace_a_measurement(tmp_path):
@@ -92,3 +92,13 @@ def test_tiles_count_an_object_on_their_seam_once_between_them(tmp_path):
     assert total[0] == pytest.approx([3, sum(plant.mask.area for plant in PLANTS) * 0.02**2], rel=1e-3)
     missed_by_the_model = [disc(545, 400, 4), disc(300, 400, 4)]
     assert tallies[tiles[0].name].figures(["plant"], missed_by_the_model, in_m2=False)[0, 0] == 1.5
+
+
+def test_a_point_is_counted_and_placed_but_has_no_size(tmp_path):
+    point, notes = replace(disc(50, 50, 0), box_only=True), Notes()
+    write_results(
+        Dataset(("plant",), (field(tmp_path, plants=(point,)),)), tmp_path, Outputs(overlays=False), notes
+    )
+    (row,) = read_table(tmp_path / "measurements.csv")
+    assert (row["area_px"], row["area_m2"], row["centre_x"]) == ("", "", "50.5")
+    assert "a point is only counted" in notes.summary()[0]

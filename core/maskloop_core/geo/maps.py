@@ -90,4 +90,4 @@ def _column(values: list[object], kind: type) -> np.ndarray:
     """None is written as null, in a column of text or of floats."""
     if kind is str:
         return np.array([None if value is None else str(value) for value in values], object)
-    return np.array(values, kind)
+    return np.array(values, float if None in values else kind)

@@ -106,7 +106,7 @@ def measure_mosaic(mosaic: Mosaic, scale: Scale | None, first_id: int = 1) -> Me
             "touches_edge": touches_edge(instance.mask, mosaic.extent),
         }
         if instance.point_only:
-            row |= dict.fromkeys(("length_px", "width_px", "perimeter_px"))
+            row |= dict.fromkeys(("area_px", "length_px", "width_px", "perimeter_px"))
         for name, value in instance.attributes:
             if name != OBJECT_ID:
                 row[

@@ -22,10 +22,11 @@ from maskloop_core.tiling.merge import meeting
 Colour = tuple[int, int, int]
 
 _LEAST_PX = 1500  # a picture's longer side
-_MOST_PX = 6000  # an image that needs more gets an overview, and sheets for the detail
-_OVERVIEW_PX = 3000
+_OVERVIEW_PX = 2400  # a raster that needs more gets an overview, and sheets for the detail
+_MOST_PX = 6000  # so does a photograph that needs more than this
 _SHEET_PX = 2048
-_OBJECT_PX = 48  # the typical object is drawn this long, if the image has the pixels
+_THUMBNAIL_PX = 200
+_OBJECT_PX = 64  # the typical object is drawn this long, if the image has the pixels
 _NUMBERED_PX = 30  # shorter objects would vanish under their ids
 _MOST_ZOOM = 4
 _SUBPIXEL_BITS = 4
@@ -51,9 +52,14 @@ def draw_mosaic(
     zoom: float | None = None,
 ) -> Image.Image:
     """Draw all of an image, reduced to an overview if it must be. `plots` are named rings in its pixels."""
-    zoom = zoom or (_OVERVIEW_PX / max(mosaic.extent.size_hw) if needs_sheets(mosaic) else _zoom(mosaic))
-    numbered = dict(enumerate(mosaic.instances, first_id))
-    canvas = draw_window(mosaic, mosaic.extent, zoom, numbered, classes)
+    if zoom is None and needs_sheets(mosaic):
+        canvas = mosaic.read(mosaic.extent, zoom := _OVERVIEW_PX / max(mosaic.extent.size_hw))
+        _outline(canvas, mosaic.instances, classes, mosaic.extent, zoom)
+    else:
+        zoom = zoom or _zoom(mosaic)
+        canvas = _draw_window(
+            mosaic, mosaic.extent, zoom, dict(enumerate(mosaic.instances, first_id)), classes
+        )
     picture = Image.fromarray(canvas)
     for name, ring in plots:
         _draw_plot(picture, name, (ring - mosaic.extent[:2]) * zoom)
@@ -61,7 +67,7 @@ def draw_mosaic(
 
 
 def needs_sheets(mosaic: Mosaic) -> bool:
-    return max(mosaic.extent.size_hw) * _zoom(mosaic) > _MOST_PX
+    return max(mosaic.extent.size_hw) * _zoom(mosaic) > (_OVERVIEW_PX if mosaic.source else _MOST_PX)
 
 
 def draw_sheets(
@@ -74,12 +80,22 @@ def draw_sheets(
     for window, index in meeting(windows, [instance.mask.box_xyxy for instance in mosaic.instances]):
         shown.setdefault(windows[window], {})[first_id + index] = mosaic.instances[index]
     for window, numbered in shown.items():
-        picture = Image.fromarray(draw_window(mosaic, window, zoom, numbered, classes))
+        picture = Image.fromarray(_draw_window(mosaic, window, zoom, numbered, classes))
         own = [instance for instance in numbered.values() if window.holds(*instance.mask.box_xyxy.centre_xy)]
         yield window, with_legend(picture, f"{mosaic.name}, x {window.x0}, y {window.y0}", own, classes)
 
 
-def draw_window(
+def draw_object(mosaic: Mosaic, instance: Instance, classes: Sequence[str]) -> Image.Image:
+    """Draw a square thumbnail of one object among its surroundings."""
+    box = instance.mask.box_xyxy
+    x, y = map(round, box.centre_xy)
+    window = Window(x, y, x, y).grown(max(round(0.8 * max(box.size_hw)), _NUMBERED_PX))
+    canvas = mosaic.read(window, zoom := _THUMBNAIL_PX / window.size_hw[0])
+    _outline(canvas, [instance], classes, window, zoom)
+    return Image.fromarray(canvas)
+
+
+def _draw_window(
     mosaic: Mosaic, window: Window, zoom: float, numbered: Mapping[int, Instance], classes: Sequence[str]
 ) -> Pixels:
     canvas = mosaic.read(window, zoom)
@@ -88,7 +104,7 @@ def draw_window(
         box = instance.mask.box_xyxy
         if (length_px := max(box.size_hw) * zoom) >= _NUMBERED_PX:
             x, y = np.subtract(box.centre_xy, window[:2]) * zoom
-            _number(canvas, str(number), x, y, max(min(length_px / 150, max(canvas.shape) / 2000), 0.3))
+            _number(canvas, str(number), x, y, max(min(length_px / 200, max(canvas.shape) / 2000), 0.3))
     return canvas
 
 
@@ -143,7 +159,7 @@ def _outline(
             for ring in contours(instance.mask, holes=True)
         ]
         length_px = max(instance.mask.box_xyxy.size_hw) * zoom
-        line_px = max(1, min(math.ceil(length_px / 40), round(max(canvas.shape) / 700)))
+        line_px = max(1, min(math.ceil(length_px / 90), max(2, max(canvas.shape) // 700)))
         strokes = [(class_colour(classes.index(instance.label)), line_px)]
         if line_px > 1:  # a dark edge shows the line on fruit of its own colour
             strokes.insert(0, (_BLACK, line_px + 1))

@@ -63,6 +63,10 @@ class Results:
     def add(self, mosaic: Mosaic, *, draw: bool = True) -> None:
         if draw and self._outputs.overlays and mosaic.has_pixels:
             self.pictures[mosaic.name] = self.picture_path(mosaic.name, ".jpg")
+        if any(instance.box_only for instance in mosaic.instances):
+            self._notes.add(
+                "Without an outline, a box is measured as a box and a point is only counted", mosaic.name
+            )
         scale = self._outputs.units.scale(mosaic, self._notes)
         self._pending.append(self._painters.submit(self._measure_and_draw, mosaic, scale, self.next_id))
         self.next_id += len(mosaic.instances)

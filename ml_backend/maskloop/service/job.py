@@ -19,7 +19,9 @@ class JobKind(StrEnum):
     REFRESH = "refresh"  # pre-label tasks again that hold an earlier model's prediction
     CALIBRATE = "calibrate"  # make the int8 encoder
     THOROUGH_ROUND = "thorough-round"  # with decoder tuning
-    EXPORT = "export"  # a download for the status page
+    EXPORT = "export"  # a download for the project page
+    LABEL_ALL = "label-all"  # counts, maps and pictures of the whole project
+    SURVEY = "survey"  # draw images at random for people to check
     COMMAND = "command"  # a command line handed in by `maskloop submit`
 
 
@@ -42,7 +44,9 @@ TITLES = {
     JobKind.REFRESH: "Renewing pre-labels",
     JobKind.CALIBRATE: "Calibrating a faster encoder",
     JobKind.THOROUGH_ROUND: "Training thoroughly",
-    JobKind.EXPORT: "Exporting",
+    JobKind.EXPORT: "Making a download",
+    JobKind.LABEL_ALL: "Labelling everything",
+    JobKind.SURVEY: "Drawing images to check",
     JobKind.COMMAND: "Running a submitted command",
 }
 

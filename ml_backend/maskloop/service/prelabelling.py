@@ -37,7 +37,7 @@ def prelabel(project: Project, task: Json, config: LabelConfig) -> Json | None:
     """Return the task's prediction, or None while there is nothing to predict with."""
     if imported := imported_prediction(task, model_version(project)):
         return imported
-    version, model = _prelabeller(project, config)
+    version, model = prelabeller(project, config)
     if model is None:
         return None
     found = {index: model.predict(path) for index, path in project.studio.task_images(task, config).items()}
@@ -46,7 +46,7 @@ def prelabel(project: Project, task: Json, config: LabelConfig) -> Json | None:
     )
 
 
-def _prelabeller(project: Project, config: LabelConfig) -> tuple[str, Model | None]:
+def prelabeller(project: Project, config: LabelConfig) -> tuple[str, Model | None]:
     """Return a model with its own version, even if a round is published meanwhile."""
     version = model_version(project)
     if folder := project.settings.prelabeller:

@@ -13,6 +13,9 @@ from maskloop.service.failures import Failure
 from maskloop.service.job import Job, JobKind
 from maskloop.workspace import ProjectKey
 
+# Somebody pressed a button for these or submitted them, and no sync asks for them again.
+BY_REQUEST = (JobKind.EXPORT, JobKind.LABEL_ALL, JobKind.SURVEY, JobKind.COMMAND)
+
 # A worker runs one job of each lane at a time, so a round never holds up the next image. Urgent kinds first.
 LANES = (
     (JobKind.SYNC, JobKind.PREPARE),
@@ -20,7 +23,7 @@ LANES = (
         *(JobKind.QUICK_ROUND, JobKind.RETRIEVE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES),
         *(JobKind.REFRESH, JobKind.CALIBRATE, JobKind.THOROUGH_ROUND),
     ),
-    (JobKind.EXPORT, JobKind.COMMAND),
+    BY_REQUEST,
 )
 
 _AWAITED = (JobKind.QUICK_ROUND, JobKind.RETRIEVE)
@@ -28,9 +31,9 @@ _AWAITED = (JobKind.QUICK_ROUND, JobKind.RETRIEVE)
 GIVES_WAY_TO: Mapping[JobKind, tuple[JobKind, ...]] = {
     JobKind.RANK: _AWAITED,
     JobKind.TILES: _AWAITED,
-    JobKind.REFRESH: _AWAITED,
-    JobKind.CALIBRATE: (*_AWAITED, JobKind.EXPORT, JobKind.COMMAND),
-    JobKind.THOROUGH_ROUND: (*_AWAITED, JobKind.EXPORT, JobKind.COMMAND),
+    JobKind.REFRESH: (*_AWAITED, JobKind.LABEL_ALL),
+    JobKind.CALIBRATE: (*_AWAITED, *BY_REQUEST),
+    JobKind.THOROUGH_ROUND: (*_AWAITED, *BY_REQUEST),
 }
 
 _BATCH_SHARE = 0.1  # of the labelled images: so every image counts at first, and batches grow later

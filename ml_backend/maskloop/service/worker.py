@@ -15,7 +15,7 @@ import psutil
 from maskloop.service.context import Context, Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
-from maskloop.service.jobs import calibrating, deliveries, ordering, preparing, rounds, sync
+from maskloop.service.jobs import calibrating, deliveries, ordering, preparing, results, rounds, sync
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
 from maskloop.service.status.notes import (
     HEARTBEAT_S,
@@ -26,7 +26,7 @@ from maskloop.service.status.notes import (
     note_unreadable,
 )
 from maskloop.settings import Settings
-from maskloop_core.errors import UnreadableImageError
+from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.files import remove_leftovers
 from maskloop_core.progress import Progress
 
@@ -47,6 +47,8 @@ _WORK: dict[JobKind, Callable[[Project, Job, Progress], list[Job]]] = {
     JobKind.CALIBRATE: calibrating.calibrate,
     JobKind.THOROUGH_ROUND: rounds.train,
     JobKind.EXPORT: deliveries.export,
+    JobKind.LABEL_ALL: results.label_all,
+    JobKind.SURVEY: results.draw_checks,
 }
 # Every sync asks for these again, and repeating them changes nothing.
 _SETTLING = (JobKind.PREPARE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES)
@@ -74,6 +76,10 @@ class Worker:
             pass
         for failure in self._failures.all():  # whoever restarts a worker may have mended their cause
             self._failures.forget(failure.job)
+        for project in workspace.projects():
+            if results.unfinished_marker(project).exists():
+                with suppress(MaskloopError):  # a queue that is down is reported below
+                    self._context.queue.put(Job(kind=JobKind.LABEL_ALL, project=project.key))
         for kinds in LANES:
             threading.Thread(target=self._consume, args=(kinds,), daemon=True).start()
         with suppress(KeyboardInterrupt):

@@ -38,3 +38,9 @@ def take_inventory(
         else:
             inventory.names[task["id"]] = names
     return inventory
+
+
+def count_tasks(project: StudioProject) -> tuple[int, int]:
+    """Return the number of tasks and the newest one's id. One of them moves whenever tasks come or go."""
+    newest, count = project.tasks.find(fields="id", order="-tasks:id", limit=1)
+    return count, newest[0]["id"] if newest else 0

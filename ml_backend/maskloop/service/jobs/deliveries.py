@@ -2,13 +2,19 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from maskloop.processes import Service
 from maskloop.service.context import Project
 from maskloop.service.job import Job, JobKind
+from maskloop.service.jobs import results
+from maskloop.service.prelabelling import model_version
 from maskloop.service.queues import JobQueue
+from maskloop.service.results.downloads import Download, download_stamp
+from maskloop.service.status.summary import labels_stamp
+from maskloop.studio.inventory import count_tasks
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
 from maskloop_core.files import partial_path, staged
@@ -18,18 +24,39 @@ _SUBMITTABLE = ("train", "evaluate", "deploy", "predict", "export", "autolabel")
 
 
 def export(project: Project, job: Job, progress: Progress) -> list[Job]:
-    from maskloop.studio.exporting import export_project
-
-    (format,) = job.arguments
-    archive = project.folder.archive(format)
+    (kind,), started_s = job.arguments, time.time()
+    archive, config = project.folder.archive(kind), project.studio.config()
+    labels = labels_stamp(config, project.studio.labels(config, progress), count_tasks(project.studio))
     with (
         staged(archive) as aside,
         tempfile.TemporaryDirectory(prefix=partial_path(archive).stem, dir=archive.parent) as scratch,
     ):
-        export_project(project.studio, project.workspace, format, Path(scratch, format), progress=progress)
-        progress("Packing the export", 0, 0)
-        shutil.make_archive(str(aside.with_suffix("")), "zip", scratch, format)
-    return []
+        version = _write(project, kind, Path(scratch, kind), progress)
+        progress("Packing the download", 0, 0)
+        shutil.make_archive(str(aside.with_suffix("")), "zip", scratch, kind)
+    stamp = download_stamp(project.folder, kind, labels, version)
+    Download(started_s=started_s, stamp=stamp).save(Download.path(project.folder, kind))
+    return [Job(kind=JobKind.SYNC, project=project.key)]
+
+
+def _write(project: Project, kind: str, folder: Path, progress: Progress) -> str:
+    """Fill a folder, and return the version of the model that had a part in it."""
+    if kind == "model":
+        version, model = results.current_model(project, progress)
+        model.save(folder)
+        return version
+    if kind == "results":
+        shutil.copytree(
+            results.current_results(project, progress), folder, ignore=shutil.ignore_patterns(".*")
+        )
+        config = project.studio.config()
+        if report := results.report_survey(project, config, project.studio.labels(config, progress)):
+            report.write(folder)
+        return model_version(project)
+    from maskloop.studio.exporting import export_project
+
+    export_project(project.studio, project.workspace, kind, folder, progress=progress)
+    return ""
 
 
 def run_command(workspace: Workspace, job: Job, progress: Progress) -> None:

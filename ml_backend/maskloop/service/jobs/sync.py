@@ -12,11 +12,16 @@ from maskloop.service.failures import Failures
 from maskloop.service.job import Job, JobKind
 from maskloop.service.jobs.calibrating import wants_calibration
 from maskloop.service.jobs.preparing import preparing_version
+from maskloop.service.jobs.results import report_survey
 from maskloop.service.jobs.rounds import read_training_state
 from maskloop.service.jobs.upkeep import follow_labels, update_problems
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version
-from maskloop.service.status.notes import LabelSummary
+from maskloop.service.results.survey import Survey
+from maskloop.service.status.summary import LabelSummary
+from maskloop.studio.inventory import count_tasks
+from maskloop.studio.labels import LabelledTask
 from maskloop.studio.project_settings import ProjectSettings
+from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -36,12 +41,12 @@ def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
     with suppress(Timeout), project.registry.training_lock().acquire(blocking=False):  # else after the round
         follow_labels(project, tasks, settings.config)
     update_problems(project, tasks, settings.config)
-    LabelSummary.of(settings.title, settings.config.classes, tasks).save(LabelSummary.path(folder))
+    upcoming, untouched = project.studio.upcoming_task_ids(project.settings.ahead)
+    (summary := _summary(project, settings, tasks, untouched)).save(LabelSummary.path(folder))
     if settings.has_informative_order:
         project.studio.order_by_version(settings, model_version(project), project.settings.credentials)
 
     encoders, now = project.encoders(progress), datetime.now(UTC)
-    upcoming, untouched = project.studio.upcoming_task_ids(project.settings.ahead)
     requested, outdated = _backlog(project, settings)
     state = schedule.ProjectState(
         key=project.key,
@@ -58,11 +63,31 @@ def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
 
     needed = set(schedule.needed_jobs(state, now))
     for failure in state.failures:
-        if failure.job not in needed and failure.job.kind is not JobKind.EXPORT:
+        if failure.job not in needed and failure.job.kind not in schedule.BY_REQUEST:
             failures.forget(failure.job)
     if state.training.requested and schedule.due_round(state.training, now) is not JobKind.QUICK_ROUND:
         folder.round_requested.unlink(missing_ok=True)
+        summary.idle_request_at = now
+        summary.save(LabelSummary.path(folder))
     return schedule.plan(state, now)
+
+
+def _summary(
+    project: Project, settings: ProjectSettings, tasks: list[LabelledTask], untouched: int
+) -> LabelSummary:
+    summary = LabelSummary.of(settings.title, settings.config, tasks, count_tasks(project.studio), untouched)
+    summary.model_version, earlier = model_version(project), None
+    with suppress(MaskloopError):  # this one replaces a damaged one
+        earlier = LabelSummary.load(LabelSummary.path(project.folder))
+    if earlier and earlier.stamp == summary.stamp:
+        summary.idle_request_at = earlier.idle_request_at
+    if (survey := Survey.path(project.folder)).exists():
+        summary.survey_stamp = f"{summary.stamp} {survey.stat().st_mtime_ns}"
+        if earlier and earlier.survey_stamp == summary.survey_stamp:
+            summary.survey = earlier.survey
+        else:
+            summary.survey = report_survey(project, settings.config, tasks)
+    return summary
 
 
 def _backlog(project: Project, settings: ProjectSettings) -> tuple[list[int], list[int]]:

@@ -41,23 +41,35 @@ class SurveyReport(BaseModel):
     def more_to_halve(self) -> int:
         return checks_to_halve(self.checks, self.population)
 
-    def sentences(self) -> list[str]:
-        """Say what is known of each class, or else what must be done first."""
+    @property
+    def has_answer(self) -> bool:
+        return not (self.is_outdated or self.to_finish) and self.checks >= min(LEAST_CHECKS, self.population)
+
+    def verdict(self) -> str:
+        """Say what the totals rest on, or else what must be done first."""
         if self.is_outdated:
-            return ["Images or classes have been added since the random check was drawn; draw a new one."]
+            return "Images or classes have been added since the images to check were drawn. Draw new ones."
         if self.to_finish:
-            return [
-                f"Finish the {len(self.to_finish)} partly labelled images before the checks can give a total."
-            ]
-        if self.checks < (needed := min(LEAST_CHECKS, self.population)):
-            return [f"Too few checks to say how good the count is: {self.checks} of the {needed} needed."]
-        lines = [
-            f"{each.label}: {span(each.count)}; area {span(each.area, self.area_unit)}."
-            for each in self.classes
-        ]
-        basis = f"Corrected by {self.checks} random checks of {self.population} images, with 95% intervals."
-        more = f" About {self.more_to_halve} more would halve them." if self.more_to_halve else ""
-        return [basis + more, *lines]
+            return (
+                "The totals are not known while images that were begun before the draw are only partly "
+                f"labelled: {len(self.to_finish):,} to finish."
+            )
+        if not self.has_answer:
+            needed = min(LEAST_CHECKS, self.population)
+            return f"The totals are not known yet: {self.checks} of the {needed} checks needed are done."
+        if self.checks == self.population:
+            return "Every image has been checked, so these totals have no sampling error."
+        return (
+            f"These totals are corrected by {self.checks:,} random checks of {self.population:,} images, "
+            f"with 95% intervals. About {self.more_to_halve:,} more checks would halve the intervals."
+        )
+
+    def sentences(self) -> list[str]:
+        classes = self.classes if self.has_answer else ()
+        totals = (
+            f"{each.label}: {span(each.count)}; area {span(each.area, self.area_unit)}." for each in classes
+        )
+        return [self.verdict(), *totals]
 
     def write(self, folder: Path) -> None:
         columns = ("class", "count", "count_low", "count_high", "area", "area_low", "area_high", "area_unit")
@@ -73,6 +85,10 @@ class SurveyReport(BaseModel):
             for each in self.classes
         )
         write_table(folder / "estimate.csv", (*columns, "checked", "of"), rows)
+
+
+class ProjectTallies(Record):
+    by_task: Tallies
 
 
 class Survey(Record):
@@ -149,7 +165,7 @@ def amount(value: float) -> str:
 def span(estimate: Estimate | None, unit: str = "") -> str:
     """Without a unit it is a count."""
     if estimate is None:
-        return "not known, since too few checked images show it"
+        return "not known (seen in too few checks)"
     if unit:
         return f"{amount(estimate.total)} {unit} ({amount(estimate.low)} to {amount(estimate.high)})"
     return f"{estimate.total:,.0f} ({math.floor(estimate.low):,} to {math.ceil(estimate.high):,})"

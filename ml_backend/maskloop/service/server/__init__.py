@@ -1,1 +1,1 @@
-"""The backend that Label Studio calls: clicks, pre-labels and webhooks, plus a status page."""
+"""The backend that Label Studio calls: clicks, pre-labels and webhooks, plus the project page."""

@@ -18,7 +18,7 @@ from maskloop.service.server.messages import (
     Setup,
     parse,
 )
-from maskloop.service.server.pages import status_routes
+from maskloop.service.server.pages import page_routes
 from maskloop.service.status.metrics import Metrics
 from maskloop_core.errors import MaskloopError
 
@@ -68,7 +68,7 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
             {"detail": f"An unexpected {type(error).__name__}; the backend's log has the details."}, 500
         )
 
-    app.include_router(status_routes(context.workspace, context.queue, metrics))
+    app.include_router(page_routes(context, metrics))
     app.include_router(addon_routes.router)
     return app
 

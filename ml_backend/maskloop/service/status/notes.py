@@ -1,20 +1,16 @@
-"""The notes that the backend and the workers leave in the workspace for the status page to read."""
+"""The notes that the backend and the workers leave in the workspace for the project page to read."""
 
 import logging
 import re
-from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, Field
 
 from maskloop.records import Record
 from maskloop.service.job import Job
-from maskloop.studio.labels import LabelledTask
 from maskloop.workspace import ProjectFolder, Workspace
-from maskloop_core.dataset import Provenance
 from maskloop_core.errors import MaskloopError
 
 log = logging.getLogger(__name__)
@@ -73,62 +69,3 @@ def note_unreadable(project: ProjectFolder, task_id: int, error: Exception) -> N
     if ";" not in message:  # it names no remedy of its own
         message += " Give it a sound copy of the image, or delete the task."
     project.problems.report(f"{TASK_TOPIC}{task_id}", [message])
-
-
-class Acceptance(BaseModel):
-    """How the pre-labels fared on a span of consecutive submissions."""
-
-    first: int
-    last: int
-    offered: int
-    accepted: int  # submitted unchanged
-
-    @property
-    def share(self) -> float:
-        return self.accepted / self.offered
-
-
-class LabelSummary(Record):
-    title: str
-    images: int
-    partial_images: int
-    objects: dict[str, int]  # by class
-    acceptance: list[Acceptance]
-
-    @classmethod
-    def path(cls, project: ProjectFolder) -> Path:
-        return project.path / "labels.json"
-
-    @classmethod
-    def of(cls, title: str, classes: tuple[str, ...], tasks: list[LabelledTask]) -> Self:
-        samples = [sample for task in tasks for sample in task.samples]
-        counts = Counter(instance.label for sample in samples for instance in sample.instances)
-        return cls(
-            title=title,
-            images=len(samples),
-            partial_images=sum(sample.partial for sample in samples),
-            objects=dict.fromkeys(classes, 0) | counts,
-            acceptance=_acceptance(tasks),
-        )
-
-
-def _acceptance(tasks: list[LabelledTask]) -> list[Acceptance]:
-    span = max(5, -(-len(tasks) // _ACCEPTANCE_SPANS))
-    spans: defaultdict[int, list[LabelledTask]] = defaultdict(list)
-    for position, task in enumerate(sorted(tasks, key=lambda task: task.submitted_at)):
-        if task.offered:
-            spans[position - position % span].append(task)
-    return [
-        Acceptance(
-            first=start + 1,
-            last=min(start + span, len(tasks)),
-            offered=sum(task.offered for task in shown),
-            accepted=sum(min(_approved(task), task.offered) for task in shown),
-        )
-        for start, shown in spans.items()
-    ]
-
-
-def _approved(task: LabelledTask) -> int:
-    instances = (instance for sample in task.samples for instance in sample.instances)
-    return sum(instance.provenance is Provenance.APPROVED for instance in instances)

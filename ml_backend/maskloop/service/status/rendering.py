@@ -1,19 +1,23 @@
 """A status as a web page and as plain text, from the templates beside this file."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from maskloop.service.results.survey import amount, span
+from maskloop.service.status.advice import advise
+from maskloop.service.status.page import ProjectPage
 from maskloop.service.status.report import Status
 
 
-def as_html(status: Status) -> str:
-    return _templates().get_template("status.html").render(status=status)
+def as_html(status: Status, projects: Sequence[ProjectPage]) -> str:
+    return _templates().get_template("status.html").render(status=status, projects=projects)
 
 
 def as_text(status: Status) -> str:
-    return _templates().get_template("status.txt").render(status=status).rstrip()
+    return _templates().get_template("status.txt").render(status=status, advise=advise).rstrip()
 
 
 @cache
@@ -25,7 +29,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["ago"] = _ago
+    templates.filters |= {"ago": _ago, "amount": amount, "span": span}
     return templates
 
 

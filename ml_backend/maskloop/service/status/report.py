@@ -10,9 +10,11 @@ from maskloop.loop.round import Round
 from maskloop.problems import Problem, disk_problems, listed
 from maskloop.service.failures import Failure, Failures
 from maskloop.service.job import TITLES, Job, JobState
+from maskloop.service.prelabelling import NO_MODEL_VERSION
 from maskloop.service.queues import JobQueue
 from maskloop.service.schedule import LANES, retry_at
-from maskloop.service.status.notes import Activity, Heartbeat, LabelSummary
+from maskloop.service.status.notes import Activity, Heartbeat
+from maskloop.service.status.summary import LabelSummary
 from maskloop.workspace import ProjectFolder, ProjectKey, Workspace
 from maskloop_core.errors import MaskloopError
 
@@ -36,6 +38,11 @@ class ProjectStatus(BaseModel):
     serving: int | None
     exports: dict[str, datetime | None]  # by format: when its download was made
     problems: list[Problem]
+
+    @property
+    def has_model(self) -> bool:
+        """A round serves, or the operator has named a pre-labeller."""
+        return bool(self.serving or (self.labels and self.labels.model_version not in ("", NO_MODEL_VERSION)))
 
 
 class Status(BaseModel):

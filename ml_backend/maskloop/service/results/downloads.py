@@ -1,0 +1,26 @@
+"""The archives that the project page hands out. Each remembers what it was made from."""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+from maskloop.records import Record
+from maskloop.service.results.findings import Choices, results_stamp
+from maskloop.workspace import ProjectFolder
+
+DownloadKind = Literal["yolo", "coco", "voc", "results", "model"]
+DOWNLOAD_KINDS: tuple[DownloadKind, ...] = get_args(DownloadKind)
+
+
+class Download(Record):
+    started_s: float  # Unix time; it holds every label submitted before then
+    stamp: str
+
+    @classmethod
+    def path(cls, project: ProjectFolder, kind: str) -> Path:
+        return project.archive(kind).with_suffix(".json")
+
+
+def download_stamp(project: ProjectFolder, kind: str, labels_stamp: str, model_version: str) -> str:
+    if kind == "results":
+        return results_stamp(labels_stamp, model_version, Choices.of(project))
+    return model_version if kind == "model" else labels_stamp

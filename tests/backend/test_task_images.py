@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from maskloop.studio import images
+from maskloop.studio import downloads
 from maskloop.studio.api import Studio
 from maskloop.studio.catalog import ServedImages
 from maskloop.studio.images import ImageFetcher, image_urls
@@ -61,13 +61,15 @@ def test_the_token_goes_to_label_studio_media_alone(file_server, jpeg, tmp_path)
     fetcher = ImageFetcher(Studio(studio.url, TOKEN), tmp_path, frozenset({"127.0.0.1"}))
 
     fetcher.fetch("/data/upload/1/a.jpg", PROJECT, 1)
-    fetcher.fetch(f"{other.url}/data/upload/1/a.jpg", PROJECT, 1)  # the name by which browsers know it
+    fetcher.fetch(f"{studio.url.replace('127.0.0.1', 'localhost')}/data/upload/1/a.jpg", PROJECT, 1)
+    foreign = fetcher.fetch(other.publish("data/upload/1/a.jpg", jpeg + b"another site's"), PROJECT, 1)
+    assert foreign.read_bytes().endswith(b"another site's")
     fetcher.fetch(other.publish("b.jpg", jpeg), PROJECT, 1)
     with pytest.raises(UnreadableImageError):
         fetcher.fetch("/data/upload/../../api/current-user/token", PROJECT, 1)
 
-    assert studio.requests == [("/data/upload/1/a.jpg", f"Token {TOKEN}")] * 2
-    assert other.requests == [("/b.jpg", None)]
+    assert studio.requests == [("/data/upload/1/a.jpg", f"Token {TOKEN}")] * 2 + [("/user/login/", None)]
+    assert other.requests == [("/data/upload/1/a.jpg", None), ("/b.jpg", None)]
 
 
 def test_a_cloud_uri_is_presigned_by_label_studio_and_fetched_without_the_token(file_server, jpeg, tmp_path):
@@ -81,7 +83,7 @@ def test_a_cloud_uri_is_presigned_by_label_studio_and_fetched_without_the_token(
 
 def test_failed_downloads_name_the_image_and_leave_nothing(file_server, jpeg, tmp_path, monkeypatch):
     server, fetcher = file_server(), ImageFetcher(None, tmp_path, frozenset({"127.0.0.1"}))
-    monkeypatch.setattr(images, "MAX_IMAGE_BYTES", len(jpeg) - 1)
+    monkeypatch.setattr(downloads, "MAX_IMAGE_BYTES", len(jpeg) - 1)
     for url, reason in [
         (server.publish("login.jpg", b"<html>"), "'login.jpg' of task 3.*cannot be read as an image"),
         (server.publish("big.jpg", jpeg), "larger than"),

@@ -53,6 +53,10 @@ class LabelConfig:
     completeness_name: str | None  # the Choices tag that offers "partly labelled"
     aliases: tuple[tuple[str, str], ...]  # (alias, class): results store a label's alias if it has one
     renames: tuple[tuple[str, str], ...] = ()  # (former name, class)
+    has_dynamic_classes: bool = False  # each task's data lists classes of its own
+
+    def offers(self, name: str) -> bool:
+        return self.has_dynamic_classes or name in self.classes
 
     def current_name(self, name: str) -> str:
         """Return what a class is called today, after any renaming or merging."""
@@ -110,6 +114,7 @@ def parse_config(xml: str) -> LabelConfig:
         ),
         completeness_name=next((tag.get("name") for tag in controls if _offers_partly_labelled(tag)), None),
         aliases=tuple((label["alias"], label["value"]) for label in labels if label.get("alias")),
+        has_dynamic_classes=any(tag.get("value", "").startswith("$") for tag in class_lists),
         renames=tuple(
             (old, label["value"]) for label in labels for old in former_names(label) if old not in classes
         ),

@@ -11,6 +11,7 @@ from maskloop.launch.scanning import follow, scan
 from maskloop.studio.api import Studio
 from maskloop.studio.catalog import KEPT_FOLDER, TILES_FOLDER, Catalog, ServedImages, Shown, served_url
 from maskloop.studio.connect import is_ours
+from maskloop.studio.images import nested, value_at
 from maskloop.studio.project_settings import (
     read_settings,
 )
@@ -55,13 +56,14 @@ def update_images(
         [Path(os.path.normpath(root / name)) for name in (*links, TILES_FOLDER, KEPT_FOLDER)],
     )
 
-    tasks = Tasks(studio, project.id)
     sources = {shown.source for images in found for shown in images}
     replaced = {name for name in catalog.images.keys() - at_hand if catalog.images[name].source in sources}
     new = [name for name in catalog.images if name in catalog.waiting and name in at_hand]
     if replaced or new:
-        key = read_settings(studio, project.id).config.image.data_key
-        task_ids = {str(task["data"].get(key)): task["id"] for task in tasks.find_all(fields="id,data")}
+        settings = read_settings(studio, project.id)
+        key = settings.config.image.data_key
+        tasks = Tasks(studio, project.id, settings.evaluate_predictions_automatically)
+        task_ids = {str(value_at(task["data"], key)): task["id"] for task in tasks.find_all(fields="id,data")}
         obsolete = _obsolete_tasks(tasks, catalog, replaced, task_ids)
         catalog.save(served.catalog_path)
         tasks.delete(obsolete)
@@ -69,7 +71,9 @@ def update_images(
         new = [name for name in new if served_url(name) not in task_ids]
         for start in range(0, len(new), _TASKS_PER_IMPORT):
             progress("Adding images", start, len(new))
-            tasks.add([{"data": {key: served_url(name)}} for name in new[start : start + _TASKS_PER_IMPORT]])
+            tasks.add(
+                [{"data": nested(key, served_url(name))} for name in new[start : start + _TASKS_PER_IMPORT]]
+            )
         catalog.save(served.catalog_path)
     elif catalog.images != before:
         catalog.save(served.catalog_path)

@@ -1,6 +1,7 @@
 """The connection to Label Studio: its SDK, and plain HTTP for the few calls that the SDK cannot serve."""
 
 import ipaddress
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -15,6 +16,7 @@ Json = dict[str, Any]
 
 # For calls that add something: the SDK's retry after a lost answer would add it twice.
 ONCE = {"max_retries": 0}
+_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
 
 class StudioError(MaskloopError):
@@ -32,6 +34,15 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def explain_connection(error: Exception) -> str:
+    if _UNTRUSTED not in str(error):
+        return str(error)
+    return (
+        f"its certificate is not trusted here ({error}); add it, or its issuer's, to a file of certificates "
+        "and set SSL_CERT_FILE to that."
+    )
+
+
 class Studio:
     """A thread-safe client. The token is sent to `url` alone: redirects are never followed."""
 
@@ -41,6 +52,7 @@ class Studio:
             base_url=self.url,
             auth=_TokenAuth(self.url, api_key),
             timeout=httpx.Timeout(120, connect=5),
+            verify=httpx.create_ssl_context(),  # which reads SSL_CERT_FILE, for loopback too
             trust_env=not is_loopback(httpx.URL(url).host),  # a proxy must not see loopback traffic
         )
 
@@ -70,6 +82,16 @@ class Studio:
         raise self._refusal(f"{method} {path}", response.status_code, answer)
 
     @cached_property
+    def public_url(self) -> httpx.URL:
+        """Its HOST setting, by which browsers know it, or else an empty URL. Only its pages tell."""
+        try:
+            page = self.http.get("/user/login/", auth=None).text
+        except httpx.HTTPError as error:
+            raise self._unreachable(error) from None
+        link = re.search(r'href="([^"]*?)/static/css/', page)
+        return httpx.URL(link[1] if link else "")
+
+    @cached_property
     def _sdk(self) -> Any:
         # Its subclass `LabelStudio` adds nothing that we call, and takes a second to import pandas.
         from label_studio_sdk.base_client import LabelStudioBase
@@ -80,6 +102,8 @@ class Studio:
         )
 
     def _unreachable(self, error: httpx.HTTPError) -> StudioError:
+        if _UNTRUSTED in str(error):
+            return StudioError(f"Label Studio at {self.url} answers, but {explain_connection(error)}")
         return StudioError(
             f"Label Studio at {self.url} does not answer ({error}); start it, or check LABEL_STUDIO_URL."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from filelock import FileLock
@@ -82,10 +83,10 @@ def _as_dataset(
 ) -> Dataset:
     """A class that the config has lost keeps its objects."""
     samples = tuple(image for image in images if isinstance(image, Sample))
-    lost = sorted({each.label for sample in samples for each in sample.instances} - set(config.classes))
-    for name in lost:
+    unlisted = sorted({each.label for sample in samples for each in sample.instances} - set(config.classes))
+    for name in filterfalse(config.offers, unlisted):
         notes.add("No longer in the labelling config; `maskloop classes rename` mends a renamed class", name)
-    return Dataset((*config.classes, *lost), samples)
+    return Dataset((*config.classes, *unlisted), samples)
 
 
 def _labelled_images(

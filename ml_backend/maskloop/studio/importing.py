@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from maskloop.studio.api import Json
+from maskloop.studio.images import nested
 from maskloop.studio.predictions import store_imported
 from maskloop.studio.project import StudioProject
 from maskloop.studio.project_settings import change_settings
@@ -126,7 +127,7 @@ def _config_with(project: StudioProject, classes: Sequence[str], notes: Notes) -
     settings = project.settings()
     config = settings.config
     config.require_output()
-    if not (missing := [name for name in classes if name not in config.classes]):
+    if not (missing := [name for name in classes if not config.offers(name)]):
         return config
     extended = add_classes(settings.label_config, missing)
     if not set(missing) <= set(parse_config(extended).classes):
@@ -138,7 +139,7 @@ def _config_with(project: StudioProject, classes: Sequence[str], notes: Notes) -
 
 
 def _new_task(sample: Sample, url: str, config: LabelConfig, notes: Notes) -> Json:
-    data = task_columns(sample) | {config.image.data_key: [url] if config.image.is_list else url}
+    data = task_columns(sample) | nested(config.image.data_key, [url] if config.image.is_list else url)
     if Path(original_name(url)).stem != Path(sample.name).stem:  # Label Studio has changed it
         data[FILE_NAME] = sample.name
     return {"data": data} | task_labels(sample, config, notes)

@@ -50,7 +50,7 @@ class LabelledTask:
 
     def lost_classes(self, config: LabelConfig) -> list[str]:
         """Return the class of each object that the config does not list."""
-        return [each.label for s in self.samples for each in s.instances if each.label not in config.classes]
+        return [each.label for s in self.samples for each in s.instances if not config.offers(each.label)]
 
 
 def task_sample(
@@ -182,13 +182,13 @@ def _digest(task: Json) -> str:
 
 def training_set(tasks: Sequence[LabelledTask], config: LabelConfig) -> Dataset:
     """A class that the config has lost stays in the set, or its objects would be taken for others."""
-    lost = sorted({name for task in tasks for name in task.lost_classes(config)})
+    used = {each.label for task in tasks for sample in task.samples for each in sample.instances}
     samples = (
         replace(sample, name=f"{task.id}-{index}")
         for task in tasks
         for index, sample in enumerate(task.samples)
     )
-    return Dataset((*config.classes, *lost), tuple(samples))
+    return Dataset((*config.classes, *sorted(used - set(config.classes))), tuple(samples))
 
 
 def label_problems(tasks: Sequence[LabelledTask], config: LabelConfig) -> list[str]:

@@ -31,7 +31,7 @@ def as_prediction(objects: Objects, config: LabelConfig, version: str) -> Json:
         (item_index, size_hw, replace(instance, label=label))
         for item_index, (size_hw, instances) in objects.items()
         for instance in instances
-        if (label := config.current_name(instance.label)) in config.classes
+        if config.offers(label := config.current_name(instance.label))
     ]
     results = []
     for number, (item_index, size_hw, instance) in enumerate(regions, 1):

@@ -3,13 +3,14 @@
 import random
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 
 from maskloop.studio import connect, predictions
-from maskloop.studio.api import Json, Studio
+from maskloop.studio.api import Json, Studio, StudioError
 from maskloop.studio.images import ImageFetcher, image_urls
 from maskloop.studio.labels import LabelledTask, Labels
-from maskloop.studio.project_settings import ProjectSettings, find_settings, read_settings
+from maskloop.studio.project_settings import ProjectSettings, read_settings
 from maskloop.studio.tasks import UNTOUCHED, Tasks
 from maskloop.workspace import ProjectKey
 from maskloop_core.label_studio.config import LabelConfig
@@ -30,17 +31,24 @@ class StudioProject:
     def studio(self) -> Studio:
         return self.images.require_studio()
 
-    @property
+    @cached_property
     def tasks(self) -> Tasks:
         return Tasks(self.studio, self.key.id)
 
     def settings(self) -> ProjectSettings:
-        return read_settings(self.studio, self.key.id)
+        settings = read_settings(self.studio, self.key.id)
+        self.tasks.listing_predicts = settings.evaluate_predictions_automatically
+        return settings
 
     def settings_if_present(self) -> ProjectSettings | None:
         """Return None if the project was deleted. Another may have its id by now."""
-        settings = find_settings(self.studio, self.key.id)
-        return settings if settings and settings.key == self.key else None
+        try:
+            settings = self.settings()
+        except StudioError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return None
+        return settings if settings.key == self.key else None
 
     def config(self) -> LabelConfig:
         return self.settings().config

@@ -12,7 +12,7 @@ INFORMATIVE_ORDER = "Uncertainty sampling"
 # Without the counters, which are costly in a large project.
 _FIELDS = (
     "id,created_at,title,label_config,model_version,sampling,show_collab_predictions,"
-    "expert_instruction,show_instruction"
+    "expert_instruction,show_instruction,evaluate_predictions_automatically"
 )
 _MAX_TITLE_CHARACTERS = 50
 _PROJECTS_LISTED = 10
@@ -30,6 +30,7 @@ class ProjectSettings:
     show_collab_predictions: bool
     expert_instruction: str | None
     show_instruction: bool
+    evaluate_predictions_automatically: bool
 
     @property
     def config(self) -> LabelConfig:

@@ -19,7 +19,8 @@ def upload_images(studio: Studio, project_id: int, paths: Sequence[Path]) -> lis
         ids = studio.request("POST", route, files=files)["file_upload_ids"]
     with studio.sdk("list the uploads") as sdk:
         stored = {upload.id: upload.file for upload in sdk.files.list(project_id, ids=str(ids))}
-    return [f"/data/{quote(stored[id])}" for id in ids]
+    sub_path = studio.public_url.path.rstrip("/")
+    return [f"{sub_path}/data/{quote(stored[id])}" for id in ids]
 
 
 def allow_reading(studio: Studio, project_id: int, folders: Sequence[Path]) -> None:

@@ -26,10 +26,13 @@ ANNOTATED = where("total_annotations", "greater", 0)  # a skip does not count as
 UNTOUCHED = (where("total_annotations", "equal", 0), where("cancelled_annotations", "equal", 0))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tasks:
     studio: Studio
     project_id: int
+    listing_predicts: bool = (
+        False  # the project has Label Studio call the backend for each task that it lists
+    )
 
     def find(
         self, *conditions: Json, fields: str, limit: int, order: str = "tasks:id", among: Sequence[int] = ()
@@ -60,7 +63,14 @@ class Tasks:
         """
         for start in range(0, len(ids), _TASKS_PER_REQUEST):
             query = {"selectedItems": {"all": False, "included": ids[start : start + _TASKS_PER_REQUEST]}}
-            yield from self._list(query, fields="all", include=_TASK_FIELDS)["tasks"]
+            tasks = self._list(query, fields="all", include=_TASK_FIELDS)["tasks"]
+            if tasks and self.listing_predicts:  # a reviewer's listing does not tell of drafts
+                among = [task["id"] for task in tasks]
+                drafted, _ = self.find(
+                    where("draft_exists", "equal", True), fields="id", among=among, limit=len(among)
+                )
+                tasks = [task | {"draft_exists": {"id": task["id"]} in drafted} for task in tasks]
+            yield from tasks
 
     def add(self, tasks: Sequence[Json]) -> None:
         with self.studio.sdk(f"add tasks to project {self.project_id}") as sdk:
@@ -83,4 +93,6 @@ class Tasks:
     def _list(self, query: Json, **params: Any) -> Json:
         # Past the SDK, which takes 36 ms of CPU to parse a page of 1,000 tasks where this takes under 1.
         params |= {"project": self.project_id, "resolve_uri": False, "query": orjson.dumps(query).decode()}
+        if self.listing_predicts:
+            params["review"] = True  # which calls nothing; each such call would set off another sync
         return self.studio.request("GET", "/api/tasks/", params=params)

@@ -51,7 +51,7 @@ def prelabeller(project: Project, config: LabelConfig) -> tuple[str, Model | Non
     version = model_version(project)
     if folder := project.settings.prelabeller:
         model = _load(folder, version)
-        if set(map(config.current_name, model.classes)).isdisjoint(config.classes):
+        if not any(config.offers(config.current_name(name)) for name in model.classes):
             raise MaskloopError(
                 f"{folder} finds {', '.join(model.classes)}; add those classes to the project."
             )

@@ -18,46 +18,18 @@ from maskloop.studio.templates import add_classes
 from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.formats import read_dataset
 from maskloop_core.formats.image_files import place_image, portable_name
-from maskloop_core.formats.reading import NoLabelsError
 from maskloop_core.formats.writing import BARE_BOXES
-from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.viewable import viewable_samples
-from maskloop_core.images import IMAGE_SUFFIXES, find_images, read_size_hw
 from maskloop_core.label_studio.config import LabelConfig, parse_config
 from maskloop_core.label_studio.results import chosen_annotation
 from maskloop_core.label_studio.tasks import FILE_NAME
-from maskloop_core.names import UniqueNames, original_name
+from maskloop_core.names import original_name
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 from maskloop_core.reports.account import write_account
 
 _BATCH_IMAGES, _BATCH_BYTES = 25, 100_000_000  # Label Studio takes 100 files or 250 MB in one request
-
-
-def read_for_import(
-    path: Path, images: Path | None, bands: Bands, notes: Notes, progress: Progress
-) -> Dataset:
-    """Read a dataset, or else an image or a folder of them, about which nothing is known yet."""
-    if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
-        return Dataset((), (Sample(path.name, path, read_size_hw(path), partial=True, bands=bands),))
-    try:
-        return read_dataset(
-            path, images=images, bands=bands, with_predictions=True, notes=notes, progress=progress
-        )
-    except NoLabelsError:
-        if not (files := find_images(path)):
-            raise
-    names, samples = UniqueNames(), []
-    for file in files:
-        try:
-            samples.append(
-                Sample(names.claim(file.name), file, read_size_hw(file), partial=True, bands=bands)
-            )
-        except UnreadableImageError as error:
-            notes.left_out("unreadable image", error)
-    return Dataset((), tuple(samples))
 
 
 def account_folder(workspace: Workspace) -> Path:

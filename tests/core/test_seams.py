@@ -80,3 +80,12 @@ def test_a_partly_labelled_tile_keeps_what_the_model_adds():
 
 def test_an_empty_labelled_tile_holds_nothing():
     assert overrule([found(disc(20, 20, 9))], {LEFT: labels([])}) == overrule([], {}) == []
+
+
+@pytest.mark.parametrize(("ids", "count"), [((1, 1), 1), ((1, 2), 2)])
+def test_pieces_of_our_own_results_join_by_their_id(ids, count):
+    pieces = box(80, 0, 100, 20), box(0, 0, 20, 5 if count == 1 else 20)
+    left, right = (
+        [replace(piece, attributes=(("object_id", id),))] for piece, id in zip(pieces, ids, strict=True)
+    )
+    assert len(joined(left, right)) == count

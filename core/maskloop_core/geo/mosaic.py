@@ -19,9 +19,8 @@ from maskloop_core.images import Pixels, as_raster, read_rgb
 from maskloop_core.names import UniqueNames
 from maskloop_core.tiling.grid import partition
 from maskloop_core.tiling.merge import hull, meeting
-from maskloop_core.tiling.seams import join_across_seams
+from maskloop_core.tiling.seams import OBJECT_ID, join_across_seams
 
-OBJECT_ID = "object_id"
 _CHUNK_PX = 4096  # of a raster, read at a time
 
 

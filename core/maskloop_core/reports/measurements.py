@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from maskloop_core.dataset import Instance, Sample
-from maskloop_core.geo.mosaic import OBJECT_ID, Mosaic
+from maskloop_core.geo.mosaic import Mosaic
 from maskloop_core.geometry.label_map import label_map
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.geometry.shape import EDGE_PX, perimeter, rotated_rectangle, touches_edge
@@ -21,6 +21,7 @@ from maskloop_core.notes import Notes
 from maskloop_core.reports.tables import Degrees, rounded
 from maskloop_core.reports.units import Scale, Units
 from maskloop_core.tiling.merge import hull
+from maskloop_core.tiling.seams import OBJECT_ID
 
 MEASUREMENT_COLUMNS: dict[str, type] = {
     "image": str,

@@ -28,6 +28,7 @@ _SHEET_PX = 2048
 _THUMBNAIL_PX = 200
 _OBJECT_PX = 64  # the typical object is drawn this long, if the image has the pixels
 _NUMBERED_PX = 30  # shorter objects would vanish under their ids
+_BOLD_PX = 120
 _MOST_ZOOM = 4
 _SUBPIXEL_BITS = 4
 _BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
@@ -159,12 +160,12 @@ def _outline(
             for ring in contours(instance.mask, holes=True)
         ]
         length_px = max(instance.mask.box_xyxy.size_hw) * zoom
-        line_px = max(1, min(math.ceil(length_px / 90), max(2, max(canvas.shape) // 700)))
-        strokes = [(class_colour(classes.index(instance.label)), line_px)]
-        if line_px > 1:  # a dark edge shows the line on fruit of its own colour
-            strokes.insert(0, (_BLACK, line_px + 1))
-        for colour, width_px in strokes:
-            cv2.polylines(canvas, rings, True, colour, width_px, cv2.LINE_AA, _SUBPIXEL_BITS)
+        if length_px >= _BOLD_PX:  # a dark edge shows the line on fruit of its own colour
+            cv2.polylines(canvas, rings, True, _BLACK, 4, cv2.LINE_AA, _SUBPIXEL_BITS)
+        # Smoothing would dull a thin line until it is lost in foliage.
+        kind = cv2.LINE_AA if length_px >= _BOLD_PX else cv2.LINE_8
+        colour, line_px = class_colour(classes.index(instance.label)), 1 + (length_px >= _NUMBERED_PX)
+        cv2.polylines(canvas, rings, True, colour, line_px, kind, _SUBPIXEL_BITS)
 
 
 def _number(canvas: Pixels, text: str, x: float, y: float, size: float) -> None:

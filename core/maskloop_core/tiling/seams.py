@@ -11,6 +11,7 @@ from maskloop_core.geometry.components import connected_groups
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.tiling.merge import meeting, united
 
+OBJECT_ID = "object_id"  # an attribute of the pieces into which our own results were cut
 _SEAM_PX = 3  # an outline drawn along the edge of an image ends within this distance of it
 _MOST = 0.5
 # How deep to look from the seam, the IoU that the two cut edges need, and their least share of the narrower
@@ -98,13 +99,18 @@ def _matches(
 def _links(pieces: Sequence[Instance], tiles: Sequence[Window]) -> list[tuple[int, int]]:
     """Pair the pieces that continue each other. A piece has one partner in each tile, or a row would fuse."""
     boxes = [piece.mask.box_xyxy.grown(_SEAM_PX) for piece in pieces]
+    ids = [dict(piece.attributes).get(OBJECT_ID) for piece in pieces]
     fits = [
         (fit, a, b)
         for a, b in meeting(boxes, boxes)
         if a < b
         and tiles[a] != tiles[b]
         and pieces[a].label == pieces[b].label
-        and (fit := _fit(pieces[a].mask, tiles[a], pieces[b].mask, tiles[b]))
+        and (
+            fit := float(ids[a] == ids[b])
+            if ids[a] and ids[b]
+            else _fit(pieces[a].mask, tiles[a], pieces[b].mask, tiles[b])
+        )
     ]
     links, paired = [], set()
     for _, a, b in sorted(fits, reverse=True):

@@ -102,3 +102,12 @@ def test_a_point_is_counted_and_placed_but_has_no_size(tmp_path):
     (row,) = read_table(tmp_path / "measurements.csv")
     assert (row["area_px"], row["area_m2"], row["centre_x"]) == ("", "", "50.5")
     assert "a point is only counted" in notes.summary()[0]
+
+
+def test_labels_on_a_truncated_photograph_are_still_measured(tmp_path):
+    sample, notes = make_sample(tmp_path, "cut.jpg", disc(50, 50, 9)), Notes()
+    sample.path.write_bytes(sample.path.read_bytes()[:1000])
+    write_results(Dataset(("plant",), (sample,)), tmp_path, Outputs(), notes)
+    (row,) = read_table(tmp_path / "measurements.csv")
+    assert (int(row["area_px"]), row["mean_red"]) == (sample.instances[0].mask.area, "")
+    assert "cut.jpg" in notes.summary()[0]

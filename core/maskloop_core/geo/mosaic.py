@@ -139,7 +139,7 @@ def mosaics(samples: Iterable[Sample]) -> list[Mosaic]:
 
     def whole(source: Source | int, tiles: dict[Window, Sample]) -> Mosaic:
         if isinstance(source, int):
-            return Mosaic.of(*tiles.values())
+            return Mosaic.of(next(iter(tiles.values())))
         return Mosaic(names.claim(source.name), tiles, tuple(join_across_seams(tiles)), source)
 
     return [whole(source, tiles) for source, tiles in gathered.items()]

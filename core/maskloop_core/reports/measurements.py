@@ -87,7 +87,9 @@ def measure(sample: Sample, *, rgb: Pixels | None = None) -> list[Row]:
     return measure_mosaic(mosaic, None if rgb is not None else Units().scale(mosaic, Notes())).rows
 
 
-def measure_mosaic(mosaic: Mosaic, scale: Scale | None, first_id: int = 1) -> Measured:
+def measure_mosaic(
+    mosaic: Mosaic, scale: Scale | None, first_id: int = 1, *, colours: bool = True
+) -> Measured:
     rows = []
     for index, instance in enumerate(mosaic.instances):
         x, y, length, width = rotated_rectangle(instance.mask)
@@ -116,7 +118,7 @@ def measure_mosaic(mosaic: Mosaic, scale: Scale | None, first_id: int = 1) -> Me
         rows.append(row)
     if scale and rows:
         _add_real_units(rows, mosaic.instances, scale)
-    if mosaic.has_pixels:
+    if colours and mosaic.has_pixels:
         _add_colours(rows, mosaic)
     for row in rows:  # rounded here, so that every file holds the same figures
         row |= {column: rounded(value) for column, value in row.items() if type(value) is float}
@@ -177,7 +179,7 @@ def _add_colours(rows: list[Row], mosaic: Mosaic) -> None:
         rgb = mosaic.read(window, 1 / step)
         for row, mask in members:
             patch, inside = _patch(rgb, window, step, mask)
-            colour = (round(mean, 1) for mean in cv2.mean(patch, inside)[:3])
+            colour = np.round(cv2.mean(patch, inside), 1)[:3].tolist()
             row["mean_red"], row["mean_green"], row["mean_blue"] = colour
             if mosaic.source and not row["touches_edge"]:
                 beside = cv2.dilate(inside, np.ones((2 * EDGE_PX + 1,) * 2, np.uint8)) > inside

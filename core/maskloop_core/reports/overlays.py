@@ -78,8 +78,8 @@ def draw_sheets(
     zoom = _zoom(mosaic)
     windows = partition(mosaic.extent, round(_SHEET_PX / zoom))
     shown: dict[Window, dict[int, Instance]] = {}
-    for window, index in meeting(windows, [instance.mask.box_xyxy for instance in mosaic.instances]):
-        shown.setdefault(windows[window], {})[first_id + index] = mosaic.instances[index]
+    for position, index in meeting(windows, [instance.mask.box_xyxy for instance in mosaic.instances]):
+        shown.setdefault(windows[position], {})[first_id + index] = mosaic.instances[index]
     for window, numbered in shown.items():
         picture = Image.fromarray(_draw_window(mosaic, window, zoom, numbered, classes))
         own = [instance for instance in numbered.values() if window.holds(*instance.mask.box_xyxy.centre_xy)]

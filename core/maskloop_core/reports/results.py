@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from maskloop_core.dataset import Dataset
+from maskloop_core.errors import UnreadableImageError
 from maskloop_core.files import staged
 from maskloop_core.geo.mosaic import Mosaic, mosaics
 from maskloop_core.names import UniqueNames
@@ -99,7 +100,15 @@ class Results:
         self.files.append(self.folder / name)
 
     def _measure_and_draw(self, mosaic: Mosaic, scale: Scale | None, first_id: int) -> Measured:
-        mosaic = mosaic.decoded()
+        try:
+            self._draw(mosaic := mosaic.decoded(), first_id)
+            return measure_mosaic(mosaic, scale, first_id)
+        except UnreadableImageError as error:
+            self._notes.add("Measured without colours or a picture", error)
+            self.pictures.pop(mosaic.name, None)
+            return measure_mosaic(mosaic, scale, first_id, colours=False)
+
+    def _draw(self, mosaic: Mosaic, first_id: int) -> None:
         if target := self.pictures.get(mosaic.name):
             plots, source = self._outputs.plots, mosaic.source
             borders = plots.rings(source) if plots and source and source.crs_wkt else ()
@@ -108,7 +117,6 @@ class Results:
                 path = target.with_name(f"{target.stem} in detail") / f"y{window.y0:06}_x{window.x0:06}.jpg"
                 self.files.append(path)
                 _save(sheet, path)
-        return measure_mosaic(mosaic, scale, first_id)
 
 
 def _save(picture: Image.Image, target: Path) -> None:

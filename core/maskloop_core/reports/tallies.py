@@ -35,7 +35,7 @@ class Tally(BaseModel):
             if instance.label in classes:
                 share = self._share(instance.mask.box_xyxy.shifted(*self.window[:2]))
                 totals[classes.index(instance.label)] += share, instance.mask.area
-        return totals * (1, self.pixel_m2 if in_m2 else 1)
+        return totals * (1, self.pixel_m2 if in_m2 and self.pixel_m2 else 1)
 
     def _share(self, box: Window) -> float:
         """An object counts where its middle is. If the model missed it, the tiles on a seam share it."""
@@ -56,7 +56,7 @@ def tally_tiles(measured: Measured) -> dict[str, Tally]:
         Tally(
             window=window,
             extent=mosaic.extent,
-            pixel_m2=scale and scale.pixel_m2(window),
+            pixel_m2=scale.pixel_m2(window) if scale else None,
             found={},
             at_seams=[],
         )

@@ -112,7 +112,8 @@ def _links(pieces: Sequence[Instance], tiles: Sequence[Window]) -> list[tuple[in
             else _fit(pieces[a].mask, tiles[a], pieces[b].mask, tiles[b])
         )
     ]
-    links, paired = [], set()
+    links = []
+    paired: set[tuple[int, Window]] = set()
     for _, a, b in sorted(fits, reverse=True):
         if paired.isdisjoint(ends := {(a, tiles[b]), (b, tiles[a])}):
             paired |= ends

@@ -24,9 +24,9 @@ def plots_file(project: ProjectFolder, name: str) -> Path:
 class Choices(Record):
     """`predict`'s options, as they were typed."""
 
-    min_score: float | None = Field(None, ge=0.01, le=1)
-    min_area: str = Field("", max_length=100)
-    reference: str = Field("", max_length=300)
+    min_score: float | None = Field(default=None, ge=0.01, le=1)
+    min_area: str = Field(default="", max_length=100)
+    reference: str = Field(default="", max_length=300)
     plots: str = ""  # a folder named after the file's content, and the file's own name
 
     @property

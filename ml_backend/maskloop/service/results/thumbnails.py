@@ -23,7 +23,7 @@ _APART = 0.2  # the most of an object that another may cover, and not be about t
 def pictures(results: Results) -> list[Thumbnail]:
     """Show overlays from all through the project."""
     names = list(results.pictures)
-    shown = []
+    shown: list[Thumbnail] = []
     for name in names[:: math.ceil(len(names) / _PICTURES) or 1]:
         with Image.open(results.pictures[name]) as picture:
             picture.thumbnail((_PICTURE_PX, _PICTURE_PX))

@@ -16,10 +16,8 @@ import matplotlib
 from maskloop_core.dataset import Instance, Provenance
 from maskloop_core.formats import read_dataset, write_coco_file, write_dataset
 from maskloop_core.geometry.mask import Mask
-from maskloop_core.notes import Notes
-from maskloop_core.progress import silent
+from maskloop_core.splits import assign_splits
 from maskloop_models.privacy import OPT_OUTS
-from maskloop_training.data.selection import with_splits
 
 
 def keep_offline(folder: Path) -> None:
@@ -41,7 +39,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     out, test = given.out.resolve(), read_dataset(given.test)
-    write_dataset(with_splits(read_dataset(given.train), given.seed, Notes(), silent), "yolo", out / "data")
+    write_dataset(assign_splits(read_dataset(given.train), (9, 1, 0), given.seed), "yolo", out / "data")
     keep_offline(out / "settings")
     from ultralytics import YOLO
 

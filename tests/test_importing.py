@@ -42,10 +42,13 @@ def state():
         "path": sys.path[:],
     }
 
+# A program, what needs an extra package, and what only Label Studio's own process imports.
+ELSEWHERE = "__main__", ".sdk", "tensorrt_engine", "studio_main"
+ELSEWHERE += "addon.exports", "addon.middleware", "addon.settings"
 before, changes = state(), []
 for package in ("maskloop_core", "maskloop_models", "maskloop_training", "maskloop"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if not module.name.endswith(("__main__", ".sdk", "tensorrt_engine")):  # a program, and two extras
+        if not module.name.endswith(ELSEWHERE):
             importlib.import_module(module.name)
             now = state()
             changes += [(module.name, key) for key in now if now[key] != before[key]]

@@ -88,7 +88,7 @@ def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path
         small = read_rgb(sample.path, bands=sample.bands, at_least_px=_THUMBNAIL_PX)
         small = np.asarray(cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
         sides = {
-            "Labelled": sample.instances,
+            "Labelled" if sample.reviewed else "Model-labelled": sample.instances,
             "Predicted": predictor.predict(sample.path, bands=sample.bands),
         }
         row = []

@@ -97,7 +97,7 @@ def _mask(drawing: Drawing, shape: Element) -> Mask:
             points = filter(str.strip, shape.attrib["points"].split(";"))
             return drawing.fill([(float(x), float(y)) for x, y in (point.split(",") for point in points)])
         case "mask":
-            patch_hw = declared_size_hw(*numbers("height", "width"), drawing.size_hw)
+            patch_hw = declared_size_hw(shape.attrib["height"], shape.attrib["width"], drawing.size_hw)
             left, top = map(int, numbers("left", "top"))
             patch = _decoded(np.array(shape.attrib["rle"].split(","), np.int64), patch_hw)
             return patch.shifted(left, top).clipped(Window.whole(drawing.size_hw))

@@ -71,7 +71,8 @@ class Drawing:
 def turned(ring: Ring, radians: float, centre_xy: ArrayLike) -> Ring:
     """Turn clockwise, as seen on the screen."""
     cos, sin = np.cos(radians), np.sin(radians)
-    return (ring - centre_xy) @ np.array([(cos, sin), (-sin, cos)]) + centre_xy
+    centre = np.asarray(centre_xy, float)
+    return (ring - centre) @ np.array([(cos, sin), (-sin, cos)]) + centre
 
 
 def attributes_of(fields: Mapping[str, Any] | None) -> Attributes:

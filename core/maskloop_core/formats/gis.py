@@ -40,7 +40,7 @@ def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     for feature in features:
         layers.setdefault(feature.crs_wkt, []).append(feature)
 
-    used, placed = [], set()
+    used, placed = [], set[int]()
     for footprint in builder.each(footprints):
         found = [
             (feature, shape)

@@ -103,7 +103,7 @@ def _features(builder: DatasetBuilder, layer: VectorLayer, is_area: bool) -> Ite
         instance = Instance(
             class_name(str(label)),
             EMPTY_MASK,
-            Provenance(ours["provenance"])
+            Provenance(str(ours["provenance"]))
             if ours.get("provenance") in list(Provenance)
             else Provenance.DRAWN,
             _number(ours.get("score")),

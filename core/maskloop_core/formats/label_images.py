@@ -44,7 +44,7 @@ def patches(mask: Mask) -> list[Mask]:
     count, numbers = cv2.connectedComponents(mask.crop().view(np.uint8))
     if count > MAX_OBJECTS:
         raise MaskloopError(f"its mask has more than {MAX_OBJECTS:,} separate patches")
-    return [patch.shifted(*mask.box_xyxy[:2]) for _, patch in masks_by_value(numbers)]
+    return [patch.shifted(*mask.box_xyxy[:2]) for _, patch in masks_by_value(np.asarray(numbers, np.int32))]
 
 
 def objects_of(

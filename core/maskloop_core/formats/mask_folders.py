@@ -79,7 +79,7 @@ def read(builder: DatasetBuilder, pairs: Pairs) -> Dataset:
         builder.notes.left_out(reason, file.name)
     first = next(iter(pairs.masks.values()))
     legend = None if builder.masks else read_legend([*first.parents[:2], builder.path], builder.notes)
-    meaning = parse_meaning(builder.masks) if builder.masks else legend and meaning_of_legend(legend)
+    meaning = parse_meaning(builder.masks) if builder.masks else meaning_of_legend(legend) if legend else None
     values, sizes_hw = {}, {}
     for image, mask in builder.each(list(pairs.masks.items())):
         with builder.one_image(mask.name):

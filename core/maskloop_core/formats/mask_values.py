@@ -136,7 +136,7 @@ def _palette_values(indices: NDArray[np.uint8], palette: list[int], meaning: Mea
 
 
 def _colour_values(rgba: NDArray[np.uint8]) -> np.ndarray:
-    red, green, blue, alpha = cv2.split(rgba)
+    red, green, blue, alpha = np.moveaxis(rgba, 2, 0)
     is_grey = (red == green) & (green == blue)
     if alpha.min() == 0 and not red[alpha > 0].any() and is_grey.all():  # black paint on a clear layer
         return alpha

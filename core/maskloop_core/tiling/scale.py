@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from maskloop_core.dataset import Dataset, Sample
-from maskloop_core.errors import UnreadableImageError
+from maskloop_core.dataset import Dataset, Instance, Sample
+from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.placement import Placement, ground_resolution_m, read_placement
 from maskloop_core.geometry.mask import Window
@@ -23,12 +23,16 @@ from maskloop_core.images import MAX_IMAGE_PIXELS, Pixels, as_raster, read_rgb
 from maskloop_core.tiling.grain import GRAIN_PX, likeness_of_tiles, measure_grain
 from maskloop_core.tiling.grid import grid
 
+if TYPE_CHECKING:
+    from maskloop_core.geo.raster import Raster
+
 _OBJECTS_ACROSS = 32  # a view that is wider than this many small objects shows them too small
 _SEEN_PX = 24  # the least that a small object should measure in the model's input
 _NEVER_CUT_PX = 1024  # labelled images up to this size hold no detail that tiles would bring out
-_SAME_SCALE = 1.4  # models tolerate objects this much smaller than those they learned from
+SAME_SCALE = 1.4  # models tolerate objects this much smaller than those they learned from
 _CLOSE_UP_SHARE = 1 / 3  # of the frame's side, which a close-up's typical object spans
 _LIKENESS_AGAINST_CLOSE_UPS = 1.2  # people rarely cut close-ups out of frames, so that takes clear evidence
+MIN_TILE_PX = 128
 _MOST_OCTAVES = 2
 _IMAGES_EXAMINED = 24
 
@@ -43,6 +47,7 @@ class Tiling:
     close_ups: bool = False  # their objects filled much of the frame
     ground_resolution_m: float | None = None
     bands: Bands = ()
+    object_share: float | None = None  # the typical labelled object's size, as a share of its tile's
 
     @classmethod
     def choose(cls, dataset: Dataset, input_px: int) -> Tiling:
@@ -60,10 +65,10 @@ class Tiling:
         if not whole:
             if tile_px is None:
                 return cls()
-            return cls((tile_px, tile_px), round(_SAME_SCALE * tile_px))._on_the_ground(labelled)
+            return cls((tile_px, tile_px), round(SAME_SCALE * tile_px))._measured(labelled)
         sizes = sorted((sample.size_hw for sample in whole), key=max)
         tile_hw = sizes[len(sizes) // 2]
-        tiling = cls(tile_hw, round(_SAME_SCALE * max(sizes[-1])))._on_the_ground(whole)
+        tiling = cls(tile_hw, round(SAME_SCALE * max(sizes[-1])))._measured(whole)
         if tile_px:  # larger labelled images needed cutting, which settles it for the others
             return tiling
         return replace(tiling, grain=_grain(whole, tile_hw), close_ups=_are_close_ups(whole))
@@ -92,6 +97,12 @@ class Tiling:
         needed = _LIKENESS_AGAINST_CLOSE_UPS if self.close_ups else 1
         return tiles if likeness_of_tiles(rgb, self.tile_hw, self.grain) > needed else whole
 
+    def fixed(self, tile_px: int) -> Tiling:
+        """Return a tiling that cuts every larger image into squares of this side, whatever they show."""
+        if tile_px < MIN_TILE_PX:
+            raise MaskloopError(f"Tiles of {tile_px} px show too little; give at least {MIN_TILE_PX}.")
+        return Tiling((tile_px, tile_px), tile_px, bands=self.bands)
+
     def bands_for(self, image: Path | Pixels, chosen: Bands = ()) -> Bands:
         """Return the user's choice, or else the bands that the model learned from if the image has them."""
         if chosen or not (self.bands and isinstance(image, Path)):
@@ -106,15 +117,24 @@ class Tiling:
     def from_json(cls, stored: Mapping[str, Any]) -> Tiling:
         return TypeAdapter(cls).validate_python(stored)
 
-    def _on_the_ground(self, samples: Sequence[Sample]) -> Tiling:
-        """Note the resolution and the bands, if the samples are rasters or tiles of rasters."""
+    def _measured(self, samples: Sequence[Sample]) -> Tiling:
+        """Note the objects' size, and the resolution and bands if the samples are rasters or their tiles."""
         placed = {s.path: place for s in _some(samples) if (place := _placement(s.path, s.bands))}
         resolutions = [resolution for path in placed if (resolution := ground_resolution_m(path))]
+        shares = [
+            size_share(instance, self._seen_hw(sample.size_hw))
+            for sample in samples
+            for instance in sample.instances
+        ]
         return replace(
             self,
+            object_share=round(median_low(shares), 4),
             ground_resolution_m=median_low(resolutions) if resolutions else None,
             bands=max((placement.source.bands for placement in placed.values()), default=()),
         )
+
+    def _seen_hw(self, size_hw: tuple[int, int]) -> tuple[int, int]:
+        return self.tile_hw if self.tile_hw and max(size_hw) > self.whole_up_to_px else size_hw
 
     def _raster_windows(
         self, tile_hw: tuple[int, int], path: Path, bands: Bands, placement: Placement
@@ -128,8 +148,18 @@ class Tiling:
         size_hw = placement.window.size_hw
         if max(size_hw) <= self.whole_up_to_px * zoom:
             return [Window.whole(size_hw)]
-        tiles = grid(size_hw, (math.ceil(tile_hw[0] * zoom), math.ceil(tile_hw[1] * zoom)))
-        return [tile for tile in tiles if raster is None or raster.has_data(tile)]
+        return tiles_with_data(size_hw, tile_hw, zoom, raster)
+
+
+def tiles_with_data(
+    size_hw: tuple[int, int], tile_hw: tuple[int, int], zoom: float, raster: Raster | None
+) -> list[Window]:
+    tiles = grid(size_hw, (math.ceil(tile_hw[0] * zoom), math.ceil(tile_hw[1] * zoom)))
+    return [tile for tile in tiles if raster is None or raster.has_data(tile)]
+
+
+def size_share(instance: Instance, tile_hw: tuple[int, int]) -> float:
+    return math.sqrt(instance.mask.area / math.prod(tile_hw))
 
 
 def _tile_px(samples: Sequence[Sample], input_px: int) -> int | None:
@@ -148,7 +178,7 @@ def _tile_px(samples: Sequence[Sample], input_px: int) -> int | None:
     # Doublings of the input size keep the grid, and so the cached tiles, the same from round to round.
     doublings = max(0, math.floor(math.log2(widest / input_px)), math.ceil(math.log2(large / input_px)))
     tile_px = input_px << doublings
-    return tile_px if side > _SAME_SCALE * tile_px else None
+    return tile_px if side > SAME_SCALE * tile_px else None
 
 
 def _are_close_ups(samples: Sequence[Sample]) -> bool:

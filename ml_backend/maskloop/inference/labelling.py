@@ -154,8 +154,8 @@ def _predict(
             mosaic.write_raster(path)
 
     def report(phase: str, done: int, total: int) -> None:
-        if mosaic.source and total > 1:
-            progress(f"Labelling {mosaic.name}", done, total)
+        if total > 1:
+            progress(f"Labelling {mosaic.name} in {phase}", done, total)
 
     sample, uncertainty = PredictionCache(cache).label_one(
         model, mosaic.name, path, bands, min_score=options.min_score, progress=report

@@ -11,6 +11,7 @@ from maskloop_core.geometry.mask import Mask
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images.tiles import Tile
 from maskloop_core.metrics.matching import best_first
+from maskloop_core.tiling.merge import meeting
 from maskloop_models.detectors.interface import Detection, Detector
 from maskloop_models.sam2 import Decoder, Prompt
 
@@ -61,11 +62,16 @@ def _agreement(detection: Detection, mask: Mask, size_hw: tuple[int, int]) -> fl
 
 
 def _without_duplicates(by_score: Sequence[Instance]) -> list[Instance]:
-    kept: list[Instance] = []
-    for instance in by_score:
-        if not any(_repeats(instance, better) for better in kept):
-            kept.append(instance)
-    return kept
+    boxes = [instance.mask.box_xyxy for instance in by_score]
+    dropped: set[int] = set()
+    for worse, better in meeting(boxes, boxes):
+        if (
+            better < worse
+            and dropped.isdisjoint((better, worse))
+            and _repeats(by_score[worse], by_score[better])
+        ):
+            dropped.add(worse)
+    return [instance for index, instance in enumerate(by_score) if index not in dropped]
 
 
 def _repeats(a: Instance, b: Instance) -> bool:

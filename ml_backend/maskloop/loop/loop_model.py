@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -22,8 +22,10 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels
 from maskloop_core.images.tiles import ImageArray, Tile
+from maskloop_core.metrics.matching import score_of
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling, merge_tiles
+from maskloop_core.tiling.probing import probed_windows
 from maskloop_models.detectors.catalog import build_detector, weights_file
 from maskloop_models.detectors.interface import Detector
 from maskloop_models.sam2 import Decoder
@@ -81,17 +83,29 @@ class LoopModel(Model):
         return f"{self.config.detector} detector and SAM2"
 
     def tiles(self, image: Path | Pixels, bands: Bands = ()) -> dict[Window, Tile]:
-        """Cut an image as the model sees it."""
-        whole = Tile(image if isinstance(image, Path) else ImageArray.of(image), bands=bands)
+        """Cut an image at the scale that its size and texture suggest, without trying the model on it."""
+        whole = _whole(image, bands)
         return {window: whole.cut(window) for window in self.tiling.windows(whole.size_hw, image, bands)}
+
+    def with_tile_size(self, tile_px: int) -> LoopModel:
+        return replace(self, config=self.config.model_copy(update={"tiling": self.tiling.fixed(tile_px)}))
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
     ) -> Sequence[Instance]:
-        tiles, found = self.tiles(image, bands), {}
-        for done, (window, tile) in enumerate(tiles.items()):
-            progress("Labelling tiles", done, len(tiles))
-            found[window] = list(find_instances(self.encoders, self.detector, self.decoder, tile, min_score))
+        whole, lowest = _whole(image, bands), min(min_score, self.threshold)
+
+        @cache
+        def candidates(window: Window) -> list[Instance]:
+            return find_instances(self.encoders, self.detector, self.decoder, whole.cut(window), lowest)
+
+        def find(window: Window, least: float = self.threshold) -> list[Instance]:
+            return [instance for instance in candidates(window) if score_of(instance) >= least]
+
+        windows, found = probed_windows(self.tiling, whole.size_hw, image, bands, find, self.threshold), {}
+        for done, window in enumerate(windows):
+            progress(f"{len(windows)} tiles of {max(window.size_hw)} px", done, len(windows))
+            found[window] = find(window, min_score)
         return merge_tiles(found)
 
     def _file_names(self) -> Sequence[str]:
@@ -104,6 +118,10 @@ class LoopModel(Model):
             shutil.copytree(self.decoder.folder, folder / DECODER_FOLDER)
         if yolo_file := self.yolo_file or weights_file(self.config.detector):
             shutil.copyfile(yolo_file, folder / YOLO_FILE)
+
+
+def _whole(image: Path | Pixels, bands: Bands) -> Tile:
+    return Tile(image if isinstance(image, Path) else ImageArray.of(image), bands=bands)
 
 
 def detector_to_bytes(detector: Detector) -> bytes:

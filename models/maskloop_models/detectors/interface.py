@@ -15,8 +15,6 @@ from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress
 from maskloop_models.encoders import Features
 
-MAX_OBJECTS = 300  # in one tile
-
 Box = tuple[float, float, float, float]
 ReadFeatures = Callable[[Tile], Features]  # gives what the detector `needs`
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, nms
 
 from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
-from maskloop_models.detectors.interface import MAX_OBJECTS, Box
+from maskloop_models.detectors.interface import Box
 from maskloop_models.sam2.records import GRID
 
 _MIN_QUALITY = 0.15
@@ -55,10 +55,10 @@ def propose(maps: Maps, stand_alone_share: float) -> list[Proposal]:
 def _voted(maps: Maps) -> _Guesses:
     quality, boxes = maps.quality.sigmoid(), maps.boxes_xyxy.clamp(0, GRID) / GRID
     likely = (quality > _MIN_QUALITY).nonzero()[:, 0]
-    seeds = likely[nms(boxes[likely], quality[likely], 0.5)][: 2 * MAX_OBJECTS]
+    seeds = likely[nms(boxes[likely], quality[likely], 0.5)]
     votes = (box_iou(boxes[seeds], boxes) > 0.5) * quality
     agreed = votes @ boxes / votes.sum(dim=1, keepdim=True)
-    kept = nms(agreed, quality[seeds], 0.35)[:MAX_OBJECTS]
+    kept = nms(agreed, quality[seeds], 0.35)
     agreed, quality = agreed[kept], quality[seeds][kept]
 
     # Each cell of foreground goes to the object that its own box is most like, with a bias to sure ones.
@@ -76,7 +76,7 @@ def _regions(foreground: Tensor, best_quality: float) -> _Guesses:
         best_quality * np.bincount(regions.ravel(), chance.ravel(), count) / (stats[:, 4] + _SPECK_PIXELS)
     )
     quality[0] = 0
-    kept = np.argsort(-quality)[: min(MAX_OBJECTS, np.count_nonzero(quality > _MIN_QUALITY))]
+    kept = np.argsort(-quality)[: np.count_nonzero(quality > _MIN_QUALITY)]
     boxes = np.hstack([stats[kept, :2], stats[kept, :2] + stats[kept, 2:4]]) / side
     support = cell_shares(torch.from_numpy(regions), count)[kept]
     return _Guesses(torch.tensor(boxes).float(), torch.tensor(quality[kept]).float(), support)

@@ -15,7 +15,6 @@ from maskloop_core.geometry.mask import EMPTY_MASK
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.progress import Progress
 from maskloop_models.detectors.interface import (
-    MAX_OBJECTS,
     Detection,
     ReadFeatures,
     TileSample,
@@ -36,6 +35,8 @@ _RATE = 2e-3
 _PRETRAINED_RATE = 4e-4
 _LOSS_GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)  # Ultralytics' defaults
 _MIN_SCORE = 0.02
+_LIKELY_SCORE = 0.06  # an object above this is always kept, however many there are
+_UNLIKELY_OBJECTS = 300  # each costs a mask, and a barely trained YOLO offers thousands
 _MIN_VISIBLE = 0.2  # of a box, or else a warp has cut it away
 
 
@@ -90,7 +91,8 @@ class YoloDetector:
         scores, class_ids = rows[:, 4:].max(dim=1)
         boxes = (rows[:, :4] / INPUT_PX).clamp(0, 1)
         likely = (scores > _MIN_SCORE).nonzero()[:, 0]
-        kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)][:MAX_OBJECTS]
+        kept = likely[batched_nms(boxes[likely], scores[likely], class_ids[likely], 0.5)]
+        kept = kept[: int((scores[kept] > _LIKELY_SCORE).sum()) + _UNLIKELY_OBJECTS]
         scores = scores.sqrt()  # a YOLO's score multiplies two chances, of an object and of a fitting box
         return [
             Detection(tuple(boxes[i].tolist()), self.labels[class_ids[i]], float(scores[i])) for i in kept

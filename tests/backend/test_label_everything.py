@@ -29,7 +29,7 @@ INSIDE, CROSSING, OUTSIDE, SMALL = disc(99, 99, 30), disc(590, 150, 40), disc(90
 
 class GreenFinder(Model):
     classes, threshold, tiling, version, description = ("plant",), 0.5, Tiling(), "green", "colour"
-    _file_names = _write = None
+    _file_names = _write = with_tile_size = None
 
     def __init__(self):
         self.shown = []

@@ -29,6 +29,7 @@ _USUAL_SIZES_IN_LARGER_IMAGE = 0.9, math.inf
 # Differences in mean score.
 _CONVINCING = 0.08  # above the threshold, near which the wrong scales' scores lie
 _NOISE = 0.02
+_PER_OCTAVE_TOO_SMALL = 0.08  # a view that is too wide misses objects, which no score shows
 
 
 def probed_windows(
@@ -42,7 +43,9 @@ def probed_windows(
     def merit(windows: Sequence[Window]) -> float:
         """Return the mean score, with one more object at the threshold, so that a lone one proves little."""
         scores = [score_of(instance) for window in _probes(windows) for instance in find(window)]
-        return (sum(scores) + threshold) / (len(scores) + 1) + _NOISE / 2 * (windows == expected)
+        octaves_too_small = max(0, -math.log2(_relative_size(tiling, windows, find) or 1))
+        mean = (sum(scores) + threshold) / (len(scores) + 1)
+        return mean - _PER_OCTAVE_TOO_SMALL * octaves_too_small + _NOISE / 2 * (windows == expected)
 
     best, best_merit = expected, threshold + _CONVINCING
     for windows in _coarse_to_fine(tiling.tile_hw, size_hw, image, bands):
@@ -61,13 +64,22 @@ def _is_settled(
     if tiling.ground_resolution_m and isinstance(image, Path) and ground_resolution_m(image):
         return True
     is_larger = bool(tiling.grain) and max(size_hw) > tiling.whole_up_to_px  # than any labelled image
+    if tiling.object_share is None and not is_larger:
+        return True
     if is_larger and len(expected) > 1:
         return False
-    if tiling.object_share is None:
-        return True
-    shares = [size_share(each, window.size_hw) for window in _probes(expected) for each in find(window)]
     smallest, largest = _USUAL_SIZES_IN_LARGER_IMAGE if is_larger else _USUAL_SIZES
-    return len(shares) < _ENOUGH_OBJECTS or smallest <= median(shares) / tiling.object_share <= largest
+    return smallest <= (_relative_size(tiling, expected, find) or 1) <= largest
+
+
+def _relative_size(tiling: Tiling, windows: Sequence[Window], find: Find) -> float | None:
+    """Return the size of the objects found as a multiple of the labelled ones', if there are enough."""
+    shares = [size_share(each, window.size_hw) for window in _probes(windows) for each in find(window)]
+    return (
+        median(shares) / tiling.object_share
+        if tiling.object_share and len(shares) >= _ENOUGH_OBJECTS
+        else None
+    )
 
 
 def _coarse_to_fine(

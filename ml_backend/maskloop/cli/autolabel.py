@@ -54,6 +54,7 @@ def autolabel(
     min_area: results.MinAreaOption = None,
     resolution_m: results.ResolutionOption = None,
     reference: results.ReferenceOption = None,
+    tile_size: results.TileSizeOption = None,
     overlays: results.OverlaysOption = True,
     bands: BandsOption = None,
     plots: PlotsOption = None,
@@ -115,6 +116,7 @@ def autolabel(
             progress=progress,
             on_round=_report,
         )
+        model = model.with_tile_size(tile_size) if tile_size else model
         labelling = label_everything(
             model, sources, folder, home.predictions, options, examples, notes=notes, progress=progress
         )

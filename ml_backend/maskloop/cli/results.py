@@ -46,6 +46,9 @@ MinAreaOption = Annotated[
     str | None,
     typer.Option(metavar="AREA", help="Drop the model's smaller objects: pixels, or as in 0.5m2 or 2cm2."),
 ]
+TileSizeOption = Annotated[
+    int | None, typer.Option(metavar="PX", min=128, help="The tiles' side. By default, the model chooses it.")
+]
 OverlaysOption = Annotated[bool, typer.Option(help="Draw the outlines and ids on copies of the images.")]
 
 
@@ -64,6 +67,7 @@ def predict(
     min_area: MinAreaOption = None,
     resolution_m: ResolutionOption = None,
     reference: ReferenceOption = None,
+    tile_size: TileSizeOption = None,
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Take every Nth frame of a video.")] = 1,
     overlays: OverlaysOption = True,
     runtime: RuntimeOption = "auto",
@@ -87,6 +91,7 @@ def predict(
     sources = find_sources(images or [], out, notes)
     refuse_to_replace_labels(out)
     loaded = maskloop.load(model, project=project, runtime=runtime, streams=streams_for(sources.values()))
+    loaded = loaded.with_tile_size(tile_size) if tile_size else loaded
     labelled, cache, report = Dataset((), ()), out / _UNFINISHED, None
     with progress_on_stderr() as progress:
         if is_workspace:
@@ -169,7 +174,7 @@ def _read_project(
     return (
         training_set(tasks, config),
         inventory.paths,
-        survey and survey.report(config.classes, tasks, inventory.names),
+        survey.report(config.classes, tasks, inventory.names) if survey else None,
     )
 
 

@@ -175,8 +175,6 @@ def _add(
 ) -> None:
     merged = overrule(found.sample.instances if found else (), labels)
     mosaic = options.without_small(replace(mosaic, instances=tuple(merged)), notes)
-    if any(instance.box_only for instance in mosaic.instances):
-        notes.add("Boxes without outlines are measured as boxes", mosaic.name)
     for window, tile in mosaic.cut(labelling.results.next_id).items():
         is_finished = window in labels and not labels[window].partial
         uncertainty = found.uncertainty if found else 0.0

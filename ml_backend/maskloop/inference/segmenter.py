@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -55,7 +55,11 @@ class SegmenterModel(Model):
 
     @cached_property
     def version(self) -> str:
-        return _short_digest(run_digest(self.folder) + self.description)
+        return _short_digest(f"{run_digest(self.folder)} {self.description} {self.tiling}")
+
+    def with_tile_size(self, tile_px: int) -> SegmenterModel:
+        config = replace(self.predictor.config, tiling=self.tiling.fixed(tile_px))
+        return replace(self, predictor=replace(self.predictor, config=config))
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress

@@ -4,6 +4,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -50,6 +51,10 @@ class Model(ABC):
     def threads(self) -> int:
         """How many images it is best given at once."""
         return 1
+
+    @abstractmethod
+    def with_tile_size(self, tile_px: int) -> Self:
+        """Return a copy that cuts every larger image into tiles of this side, instead of choosing a scale."""
 
     def predict(
         self,

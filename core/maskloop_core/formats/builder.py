@@ -11,7 +11,7 @@ from maskloop_core.dataset import Dataset, Sample, Split
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.drawing import Drawing
 from maskloop_core.formats.label_files import MALFORMED, describe
-from maskloop_core.formats.locating import ImageFinder, MissingImageError
+from maskloop_core.formats.locating import ImageFinder, ImageNotFoundError
 from maskloop_core.images import find_images
 from maskloop_core.names import UniqueNames, class_name, split_named_by, split_of_folder
 from maskloop_core.notes import Notes
@@ -71,7 +71,7 @@ class DatasetBuilder:
         """Leave out the whole image if any of its labels is bad: the rest would teach a false background."""
         try:
             yield
-        except MissingImageError as error:
+        except ImageNotFoundError as error:
             self.notes.left_out(MISSING_IMAGE, error)
         except UnreadableImageError as error:
             self.notes.left_out("unreadable image", error)

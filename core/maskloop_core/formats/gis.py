@@ -14,7 +14,7 @@ from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.gis_features import Feature, Role, read_features
-from maskloop_core.formats.locating import MissingImageError, StrayLayerError
+from maskloop_core.formats.locating import ImageNotFoundError, StrayLayerError
 from maskloop_core.geo.earth import crs_to_pixels, pixel_areas_m2, pixels_to_crs
 from maskloop_core.geo.placement import Placement, read_placement
 from maskloop_core.geometry.mask import Mask, Window
@@ -130,7 +130,7 @@ def _refuse_twins(used: list[tuple[_Footprint, set[int]]]) -> None:
         if first_features & second_features:
             a, b = _border(first, first.crs_wkt), _border(second, first.crs_wkt)
             if a.intersection(b).area > min(a.area, b.area) / 2:
-                raise MissingImageError(
+                raise ImageNotFoundError(
                     f"The layer lies on both {first.image.name} and {second.image.name}; "
                     "give the one that it was drawn on as --images."
                 )

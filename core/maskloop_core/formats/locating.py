@@ -15,11 +15,11 @@ from maskloop_core.images.video import VIDEO_SUFFIXES, Video, frame_name, is_vid
 from maskloop_core.names import folded, reference_path, split_named_by, split_of_folder, without_upload_prefix
 
 
-class MissingImageError(MaskloopError):
+class ImageNotFoundError(MaskloopError):
     """No file is known to be the image that some labels belong to."""
 
 
-class StrayLayerError(MissingImageError):
+class StrayLayerError(ImageNotFoundError):
     """A GIS file outlines no object on the images at hand. It may be a flight path, or a trial's plots."""
 
 
@@ -42,7 +42,7 @@ class ImageFinder:
         for name in (path.name, without_upload_prefix(path.name)):
             if candidates := self._by_name.get(folded(name)):
                 return self._closest(path, candidates, near)
-        raise MissingImageError(reference[:200])
+        raise ImageNotFoundError(reference[:200])
 
     def find_for(self, file: Path, stated: str | None) -> Path:
         """Return the image of a label file of its own. One beside it under its name beats what it states."""
@@ -52,11 +52,11 @@ class ImageFinder:
             return beside
         try:
             return self.find(str(path), near=file)
-        except MissingImageError:
+        except ImageNotFoundError:
             namesakes = (self._by_name.get(folded(file.stem + suffix), ()) for suffix in IMAGE_SUFFIXES)
             if candidates := [image for images in namesakes for image in images]:
                 return self._closest(PurePosixPath(file.stem), candidates, file)
-            raise MissingImageError(f"{path} of {file.name}") from None
+            raise ImageNotFoundError(f"{path} of {file.name}") from None
 
     def _frame(self, video: Path, number: int) -> Path:
         """Give a file to the frame that `predict` calls `walk.mp4#12`."""
@@ -75,10 +75,10 @@ class ImageFinder:
 
         best, *others = sorted(candidates, key=likeness, reverse=True)
         if others and likeness(others[0]) == likeness(best):
-            raise MissingImageError(f"{path} could be {best} or {others[0]}")
+            raise ImageNotFoundError(f"{path} could be {best} or {others[0]}")
         folder = folded(path.parent.name)
         if folder != folded(best.parent.name) and folder in self._folder_names and folder != "images":
-            raise MissingImageError(str(path))  # its own folder is here, so this is a namesake
+            raise ImageNotFoundError(str(path))  # its own folder is here, so this is a namesake
         return best
 
     @cached_property

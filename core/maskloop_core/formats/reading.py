@@ -25,7 +25,7 @@ from maskloop_core.formats import (
 )
 from maskloop_core.formats.builder import MISSING_IMAGE, DatasetBuilder
 from maskloop_core.formats.label_files import MALFORMED, describe, scratch_folder
-from maskloop_core.formats.locating import MissingImageError, StrayLayerError
+from maskloop_core.formats.locating import ImageNotFoundError, StrayLayerError
 from maskloop_core.formats.recognising import LAYER_SUFFIXES, READABLE, Format, format_of, what_it_seems
 from maskloop_core.geo.bands import Bands
 from maskloop_core.images import find_files, read_size_hw
@@ -81,7 +81,7 @@ def read_dataset(
         if not dataset.samples:
             missing = any(MISSING_IMAGE in remark for remark in notes.subjects)
             hint = [_WHERE_IMAGES_GO] if missing else []
-            raise (MissingImageError if missing else MaskloopError)(
+            raise (ImageNotFoundError if missing else MaskloopError)(
                 " ".join([f"{path} has no labelled image to read.", *notes.sentences(), *hint])
             )
         return replace(dataset, samples=tuple(replace(sample, bands=bands) for sample in dataset.samples))

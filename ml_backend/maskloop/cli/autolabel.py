@@ -69,7 +69,7 @@ def autolabel(
     from maskloop.inference.sources import find_sources, with_distinct_frames
     from maskloop.settings import load_settings
     from maskloop.workspace import Workspace
-    from maskloop_core.formats.locating import MissingImageError
+    from maskloop_core.formats.locating import ImageNotFoundError
     from maskloop_core.formats.reading import NoLabelsError
 
     coco = out if out.suffix.lower() == ".json" else None
@@ -95,7 +95,7 @@ def autolabel(
         )
         try:
             examples = read(images=labelled_images, notes=(read_notes := Notes()))
-        except (MissingImageError, NoLabelsError):  # lone labels usually lie on some of the images to label
+        except (ImageNotFoundError, NoLabelsError):  # lone labels usually lie on some of the images to label
             examples = read(images=labelled_images or images, notes=(read_notes := Notes()))
         outputs.units.check(examples.classes)
         sources = with_distinct_frames(sources, folder, notes, progress)

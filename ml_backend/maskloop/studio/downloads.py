@@ -28,7 +28,7 @@ _MEDIA = re.compile(rf"(?:{_UPLOADS}|/data/local-files|/storage-data/uploaded).*
 
 
 @dataclass(frozen=True)
-class Download:
+class ImageDownload:
     studio: Studio | None
     allowed_hosts: frozenset[str]
     project_id: int

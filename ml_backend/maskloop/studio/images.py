@@ -13,7 +13,7 @@ import httpx
 
 from maskloop.studio.api import Json, Studio
 from maskloop.studio.catalog import LOCAL_FILES, MissingImageError, ServedImages
-from maskloop.studio.downloads import Download
+from maskloop.studio.downloads import ImageDownload
 from maskloop.workspace import ProjectKey
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.files import staged
@@ -100,7 +100,7 @@ class ImageFetcher:
     def _download(self, url: str, project: ProjectKey, task_id: int, path: Path) -> None:
         try:
             with staged(path) as aside:
-                Download(self.studio, self.allowed_hosts, project.id, task_id, aside).run(url)
+                ImageDownload(self.studio, self.allowed_hosts, project.id, task_id, aside).run(url)
                 read_size_hw(aside)  # so that a login or error page is never cached as the image
         except MaskloopError as error:
             reason = re.sub(r"\.partial-\S+", "it", str(error))  # the file's name while it arrives

@@ -8,6 +8,7 @@ python -m benchmarks.sam2_speed calibrate DATASET FOLDER   makes that folder
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -22,7 +23,7 @@ from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import read_rgb
 from maskloop_core.images.tiles import Tile
-from maskloop_models.sam2 import Encoder, Prompt, Sam2, load_sam2
+from maskloop_models.sam2 import Encoder, Features, Prompt, Sam2, load_sam2
 from maskloop_models.sam2.calibration import calibrate_encoder
 from maskloop_models.sam2.clicker import with_next_click
 
@@ -53,18 +54,7 @@ def speed(dataset: Path, int8: Path | None = None, repeats: int = 5, device: str
 
     features, embedding = sam.encoder.encode(rgb), stock.encode(rgb)
     masks = sorted((each.mask for each in sample.instances), key=lambda mask: mask.area)
-    for frame, size_hw in (("1 MP", (864, 1152)), ("20 MP", (3648, 5472))):
-        for name, mask, clicks in (
-            ("median", masks[len(masks) // 2], 1),
-            ("largest", masks[-1], 1),
-            ("largest", masks[-1], 3),
-        ):
-            prompt = _clicks(resampled(mask, sample.size_hw, size_hw), clicks)
-            works = [
-                partial(stock.decode, embedding, size_hw, [prompt]),
-                partial(sam.decoder.decode, features, size_hw, [prompt]),
-            ]
-            _row(f"Click {clicks} on the {name} object, {frame}", *_median_ms(works, 2 * repeats))
+    _click_rows(sam, stock, features, embedding, masks, sample.size_hw, 2 * repeats)
 
     boxes = [Prompt(mask.box_xyxy) for mask in islice(cycle(masks), 100)]
 
@@ -113,6 +103,32 @@ def _encoders(sam: Sam2, int8: Path | None) -> dict[str, Encoder]:
 
 def _boxes(sample: Sample) -> list[Prompt]:
     return [Prompt(each.mask.box_xyxy) for each in sample.instances]
+
+
+def _click_rows(
+    sam: Sam2,
+    stock: StockSam2,
+    features: Features,
+    embedding: object,
+    masks: list[Mask],
+    native_hw: tuple[int, int],
+    repeats: int,
+) -> None:
+    """An editor gives a third click with the mask that it corrects. Without that, the clicks are replayed."""
+    for frame, size_hw in (("1 MP", (864, 1152)), ("20 MP", (3648, 5472))):
+        median, largest = (resampled(masks[index], native_hw, size_hw) for index in (len(masks) // 2, -1))
+        (shown,) = sam.decoder.decode(features, size_hw, [_clicks(largest, 2)])
+        for work, prompt in {
+            "Click 1 on the median object": _clicks(median, 1),
+            "Click 1 on the largest object": _clicks(largest, 1),
+            "Click 3 on it, from an editor": replace(_clicks(largest, 3), previous=shown.mask),
+            "Click 3 on it, replayed": _clicks(largest, 3),
+        }.items():
+            works = [
+                partial(stock.decode, embedding, size_hw, [prompt]),
+                partial(sam.decoder.decode, features, size_hw, [prompt]),
+            ]
+            _row(f"{work}, {frame}", *_median_ms(works, repeats))
 
 
 def _clicks(mask: Mask, count: int) -> Prompt:

@@ -18,6 +18,7 @@ def main(dataset: Path) -> None:
             ("sam2_speed", "calibrate", dataset, int8),
             ("sam2_speed", "speed", dataset, "--int8", int8, "--repeats", "3"),
             ("http_clicks", dataset),
+            ("editor_speed",),
             ("prelabel_speed", dataset, "--int8", int8),
             ("loop_speed", dataset),
             ("turnaround", dataset),

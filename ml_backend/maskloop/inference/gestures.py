@@ -118,7 +118,10 @@ class Canvas:
         if hit is None:
             return self.click(point)
         prompt, old = _lone(point), self.objects[hit].mask
-        return self._split_off(hit, self._read(prompt, lambda mask: mask & old), prompt)
+        edit = self._split_off(hit, self._read(prompt, lambda mask: mask & old), prompt)
+        if len(edit.put) == 1:
+            return replace(edit, note="This looks like one object. To split it, press Tab or cut across it.")
+        return edit
 
     def cut(self, start: Point, end: Point) -> Edit:
         """Part an object along a stroke. Of several, it is the one nearest to the stroke's middle."""

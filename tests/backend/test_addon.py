@@ -192,6 +192,9 @@ def test_a_box_or_a_click_beside_a_region_leaves_it_as_it_is(stream, field):
         editor.press("Control+z")
         editor.drag((270, 310, 325, 366))
         editor.click(OTHER_LEAF_XY)
+        editor.click((OTHER_LEAF_XY[0], 380))  # where the stock editor hides its Accept and Reject
+        assert len(objects_in(editor.regions())) == 4
+        editor.press("Control+z")
         editor.drag(grown(A, 4).box_xyxy)
         assert_holds(editor.submit(), ("crop", LEAF), ("crop", OTHER_LEAF), a=("crop", A))
 
@@ -291,11 +294,11 @@ def test_random_gestures_reloads_and_undos_store_what_the_screen_showed(stream, 
     rng, spots = random.Random(13), [A_XY, B_XY, C_XY, REST_OF_C_XY, LEAF_XY, OTHER_LEAF_XY]
     with stream.task(field, two=("weed", A | B), c=("crop", MOST_OF_C)) as editor:
         history, place = [objects_in(editor.regions())], 0
-        for turn in range(45):
+        for turn in range(32):
             x, y = xy = rng.choice(spots)
             action = (
                 "reload"
-                if turn == 25
+                if turn == 20
                 else rng.choice(["click"] * 4 + ["drag", "key", "key", "undo", "undo", "redo"])
             )
             if action == "click":

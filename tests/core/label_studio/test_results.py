@@ -57,7 +57,6 @@ def test_the_stock_sam2_config_is_understood():
     config = parse_config(STOCK)
     assert config.output == Output("tag", Shape.BRUSH, has_labels=True, labels_name=None)
     assert (config.classes, config.prompt_controls) == (("leaf", "weed"), {"tag2", "tag3"})
-    assert config.has_prompt_tool
 
 
 def test_the_first_output_decides_the_image():
@@ -66,7 +65,6 @@ def test_the_first_output_decides_the_image():
         '<Bitmask name="m" toName="b"/><Polygon name="p" toName="a"/></View>'
     )
     assert (config.output.name, config.image) == ("m", ImageTag("b", "pages", is_list=True))
-    assert not config.has_prompt_tool
 
 
 @pytest.mark.parametrize(

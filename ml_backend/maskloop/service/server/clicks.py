@@ -73,7 +73,6 @@ class _Session:
     prompts: dict[PromptRegion, _Sighting] = field(default_factory=dict)  # oldest first
     answered: list[Target] = field(default_factory=list)
     masks: LRUCache[Target, Mask] = field(default_factory=lambda: LRUCache(4 * MAX_PROMPTS))
-    regions: Regions | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -102,7 +101,7 @@ class Clicks:
             session = self._sessions.setdefault(image_key, _Session())
         with session.lock:
             results = on_image(saved.results, item_index)
-            session.regions = regions = Regions.read(results, config, size_hw, earlier=session.regions)
+            regions = Regions.read(results, config, size_hw)
             grouping = _Grouping(session, regions, saved.updated_at, segment)
             return [
                 result

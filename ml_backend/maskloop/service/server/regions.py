@@ -1,14 +1,21 @@
 """The regions that an editor holds: reading them as objects, and writing them back changed."""
 
+import hashlib
+import threading
 from collections import defaultdict
 from dataclasses import dataclass
 
+import msgspec
+from cachetools import LRUCache, cached
+
 from maskloop.studio.api import Json
 from maskloop_core.dataset import Instance
+from maskloop_core.geometry.mask import Mask
 from maskloop_core.label_studio.config import LabelConfig
-from maskloop_core.label_studio.regions import Kind, Result, find_regions, refusing_malformed_results
+from maskloop_core.label_studio.regions import Kind, Region, Result, find_regions, refusing_malformed_results
 from maskloop_core.label_studio.results import instance_to_results
 
+_REMEMBERED_MASKS = 4096
 _OUTLINE_TYPES = ("polygon", "bitmask", "brush", "ellipse", "magicwand")
 _GEOMETRY = {"points", "closed", "imageDataURL", "format", "rle", "x", "y", "radiusX", "radiusY", "rotation"}
 
@@ -23,25 +30,15 @@ class Regions:
     size_hw: tuple[int, int]
 
     @classmethod
-    def read(
-        cls,
-        results: list[Result],
-        config: LabelConfig,
-        size_hw: tuple[int, int],
-        earlier: "Regions | None" = None,
-    ) -> "Regions":
-        """Regions that are as they were in `earlier` are not decoded again."""
+    def read(cls, results: list[Result], config: LabelConfig, size_hw: tuple[int, int]) -> "Regions":
         by_id, objects, aliases = defaultdict(list), {}, dict(config.aliases)
         with refusing_malformed_results():
             for result in results:
                 if "id" in result and result.get("to_name", config.image.name) == config.image.name:
                     by_id[str(result["id"])].append(result)
             for id, own in by_id.items():
-                if earlier and id in earlier.objects and earlier.results[id] == own:
-                    objects[id] = earlier.objects[id]
-                    continue
                 for region in find_regions(own):
-                    if region.kind is Kind.OUTLINE and (mask := region.mask(size_hw)):
+                    if region.kind is Kind.OUTLINE and (mask := _mask(region, size_hw)):
                         objects[id] = Instance(aliases.get(region.label or "", region.label or ""), mask)
         return cls(dict(by_id), objects, config, size_hw)
 
@@ -69,6 +66,16 @@ class Regions:
             classes = {each["from_name"]: _classes(each) for each in old if "from_name" in each}
             fresh = [_with_value(result, classes.get(result["from_name"], {})) for result in fresh]
         return [result | kept for result in (*fresh, *attributes)]
+
+
+def _digest(region: Region, size_hw: tuple[int, int]) -> bytes:
+    return hashlib.sha256(msgspec.json.encode([region.result, size_hw])).digest()
+
+
+@cached(LRUCache(_REMEMBERED_MASKS), key=_digest, lock=threading.Lock())
+def _mask(region: Region, size_hw: tuple[int, int]) -> Mask:
+    """The same neighbours come with every move of the pointer."""
+    return region.mask(size_hw)
 
 
 def _geometry(result: Result) -> Json:

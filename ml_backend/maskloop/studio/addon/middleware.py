@@ -73,11 +73,11 @@ class _Gestures(MLBackendInteractiveAnnotating):
     def post(self, request: Request, pk: int) -> HttpResponse:
         backend = get_object_or_404(MLBackend.objects.select_related("project"), pk=pk, is_interactive=True)
         self.check_object_permissions(request, backend)
-        question = MLInteractiveAnnotatingRequest(data=request.data)
+        question = MLInteractiveAnnotatingRequest(data={"task": request.data.get("task")})
         question.is_valid(raise_exception=True)
         task = get_object_or_404(
             backend.project.tasks.values("id", "data"), pk=question.validated_data["task"]
         )
-        answer = backend.api.make_predictions([task], backend.project, question.validated_data.get("context"))
+        answer = backend.api.make_predictions([task], backend.project, request.data.get("context"))
         results = None if answer.is_error else answer.response.get("results")
         return JsonResponse({"data": results[0]} if results else {"errors": [answer.error_message]})

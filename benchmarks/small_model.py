@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from benchmarks.segmenter_speed import median_ms, one_by_one, stock_yolo
 from maskloop.api.teaching import score, teach
 from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Split
+from maskloop_core.errors import MaskloopError
 from maskloop_core.files import write_atomically
 from maskloop_core.metrics.threshold import Matches
 from maskloop_core.notes import Notes
@@ -60,7 +62,8 @@ class Trial:
         settings = TrainingSettings(model, variant, epochs=self.epochs, seed=self.seed)
         run = train(dataset, folder, settings, say=partial(print, file=sys.stderr))
         times = {"cpu_s": time.process_time() - cpu_s, "wall_s": time.perf_counter() - wall_s}
-        deploy(run, "openvino")
+        with suppress(MaskloopError):  # as `train` does, it then runs on PyTorch
+            deploy(run, "openvino")
         return times | {"f1": score(maskloop.load(folder), self.read(Split.TEST).samples).f1}
 
     def taught(self, model: str) -> Figures:

@@ -25,11 +25,11 @@ def quantise_transformer(source: Path, target: Path, examples: Sequence[np.ndarr
     openvino.save_model(quantised, target, compress_to_fp16=False)
 
 
-def quantise_convolutions(source: Path, target: Path, examples: Sequence[np.ndarray]) -> None:
+def quantise_convolutions(onnx_file: Path, target: Path, examples: Sequence[np.ndarray]) -> None:
     """Gates, sampling grids, spectra and box arithmetic need their precision, and keep it."""
     with _quiet_nncf() as nncf:
         quantised = nncf.quantize(
-            CORE.read_model(source),
+            openvino.convert_model(onnx_file),
             nncf.Dataset(examples),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(examples),

@@ -93,8 +93,7 @@ def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) 
     if file_format == "openvino":
         convert_onnx(onnx_path, path)
     elif file_format == _INT8:
-        convert_onnx(onnx_path, unquantised := path.with_stem("float32"))
-        quantise_convolutions(unquantised, path, [as_input(sample) for sample in samples])
+        quantise_convolutions(onnx_path, path, [as_input(sample) for sample in samples])
     elif file_format == "tensorrt":
         converters.write_tensorrt(onnx_path, path, run.config.imgsz)
 

@@ -20,7 +20,7 @@ def large_pieces(mask: Mask, min_area: float, keep_xy: Point | None = None) -> M
     if keep_xy and mask.contains(*keep_xy):
         kept[ids[int(keep_xy[1] - y0), int(keep_xy[0] - x0)]] = True
     kept[0] = False
-    return mask if kept[1:].all() else Mask.from_array(kept[ids], (x0, y0))
+    return mask if kept[1:].all() else Mask.from_array(kept[np.asarray(ids, np.int32)], (x0, y0))
 
 
 def grown(mask: Mask, radius_px: int) -> Mask:

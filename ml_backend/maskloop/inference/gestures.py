@@ -166,10 +166,10 @@ class Canvas:
         if self.selected in self.objects:
             return self.selected
         away = {id: pieces.distance_px(each.mask, point) for id, each in self.objects.items()}
-        if hit and self.latest in self.objects:
+        if hit and self.latest and self.latest in away:
             is_beside = away[self.latest] < max(self.objects[hit].mask.box_xyxy.size_hw)
             return self.latest if is_beside else hit
-        if self.latest in away:
+        if self.latest and self.latest in away:
             is_new = self.latest_prompt is not None and len(self.latest_prompt.points_xy) <= 1
             away[self.latest] /= _NEW_PULL if is_new else _LATEST_PULL
         return hit or min(away, key=away.__getitem__, default=None)

@@ -51,7 +51,7 @@ class Regions:
             return fresh
         old = self.results[id]
         shape = next(result for result in old if _geometry(result))
-        kept = {key: shape[key] for key in ("meta", "parentID") if key in shape}
+        kept: Json = {key: shape[key] for key in ("meta", "parentID") if key in shape}
         kept["origin"] = "manual" if shape.get("origin", "manual") == "manual" else "prediction-changed"
         rewritten = {result["from_name"] for result in fresh}
         attributes = [

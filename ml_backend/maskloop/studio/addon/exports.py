@@ -38,7 +38,7 @@ def _export(project: Project, tasks: list[dict], format: str, *positional: Any, 
         return _stock_export(project, tasks, format, *positional, **named)
     plain, left_out = [], []
     for start in range(0, len(tasks), _TASKS_PER_REQUEST):
-        batch = [task | {"drafts": []} for task in tasks[start : start + _TASKS_PER_REQUEST]]
+        batch: list[dict] = [task | {"drafts": []} for task in tasks[start : start + _TASKS_PER_REQUEST]]
         as_boxes = format.startswith(("VOC", "YOLO_OBB"))
         question = {"tasks": batch, "label_config": project.label_config, "as_boxes": as_boxes}
         try:
@@ -67,7 +67,8 @@ def _has_namesakes(project: Project, tasks: list[dict]) -> bool:
 
 def _with_only_classes(project: Project) -> Project:
     """The converter would make a class of every choice too, and number them all alphabetically."""
-    schema, classes = deepcopy(project.get_parsed_config()), {}
+    schema = deepcopy(project.get_parsed_config())
+    classes: dict[str, dict[str, int]] = {}
     for tag in schema.values():
         labels = tag["labels_attrs"].values() if tag["type"].endswith("Labels") else ()
         new = [label["value"] for label in labels if label["value"] not in classes]

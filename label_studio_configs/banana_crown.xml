@@ -11,4 +11,6 @@
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
   <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>
   <Bitmask name="bitmask" toName="image" smart="false"/>
+  <Rectangle name="labelled_area" toName="image" smart="false" smartOnly="true" canRotate="false"
+             strokeColor="#ffffff" strokeWidth="3" opacity="0"/>
 </View>

@@ -15,6 +15,7 @@ from maskloop_core.errors import MaskloopError
 MAX_CONFIG_CHARACTERS = 1_000_000
 MAX_CONFIG_DEPTH = 100
 PARTLY_LABELLED = "partly labelled"
+LABELLED_AREA = "labelled_area"  # the name of the Rectangle whose regions are labelled areas
 FORMERLY = "formerly"  # a label's attribute: its earlier names, as a JSON list
 _PROMPT_TAGS = ("keypoint", "keypointlabels", "rectangle", "rectanglelabels")
 
@@ -54,6 +55,7 @@ class LabelConfig:
     aliases: tuple[tuple[str, str], ...]  # (alias, class): results store a label's alias if it has one
     renames: tuple[tuple[str, str], ...] = ()  # (former name, class)
     has_dynamic_classes: bool = False  # each task's data lists classes of its own
+    has_area_tool: bool = False
 
     def offers(self, name: str) -> bool:
         return self.has_dynamic_classes or name in self.classes
@@ -98,7 +100,7 @@ def parse_config(xml: str) -> LabelConfig:
         shape = Shape(drawing.tag.removesuffix("labels"))
         output = Output(drawing.attrib["name"], shape, has_labels, labels_name)
     labels = [label.attrib for tag in class_lists for label in tag.iter("label") if label.get("value")]
-    prompt_tools = [tag for tag in controls if tag.tag in _PROMPT_TAGS]
+    prompt_tools = [tag for tag in controls if tag.tag in _PROMPT_TAGS and tag.get("name") != LABELLED_AREA]
     classes = tuple(dict.fromkeys(label["value"] for label in labels))
     return LabelConfig(
         images=images,
@@ -113,6 +115,7 @@ def parse_config(xml: str) -> LabelConfig:
             if output and "true" in (tag.get("smart"), tag.get("smartonly"))
         ),
         completeness_name=next((tag.get("name") for tag in controls if _offers_partly_labelled(tag)), None),
+        has_area_tool=any(tag.get("name") == LABELLED_AREA for tag in controls),
         aliases=tuple((label["alias"], label["value"]) for label in labels if label.get("alias")),
         has_dynamic_classes=any(tag.get("value", "").startswith("$") for tag in class_lists),
         renames=tuple(

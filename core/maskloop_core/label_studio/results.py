@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from maskloop_core.dataset import Instance, Provenance
-from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.geometry.polygons import Ring, mask_to_ring, ring_to_mask
 from maskloop_core.label_studio.bitmask import mask_to_data_url
-from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig, Shape
+from maskloop_core.label_studio.config import LABELLED_AREA, PARTLY_LABELLED, LabelConfig, Shape
 from maskloop_core.label_studio.regions import Kind, Region, Result, find_regions, refusing_malformed_results
 from maskloop_core.label_studio.rle import mask_to_rle
 
@@ -97,7 +99,7 @@ def read_annotation(
     """
     with refusing_malformed_results():
         on_image = [result for result in results if _is_on_image(result, item_index, config)]
-        regions = find_regions(on_image)
+        regions = [region for region in find_regions(on_image) if LABELLED_AREA not in region.controls]
         outlined = {region.label for region in regions if region.kind is Kind.OUTLINE}
         partial = any(_ticks_partly_labelled(result, item_index) for result in results)
         instances, prompts = [], []
@@ -114,6 +116,35 @@ def read_annotation(
         masks = [instance.mask for instance in instances]
         partial |= any(prompt.positive and not _is_covered(prompt, masks, size_hw) for prompt in prompts)
         return tuple(instances), partial
+
+
+def read_labelled_area(
+    results: list[Result],
+    size_hw: tuple[int, int],
+    *,
+    item_index: int | None = None,
+    config: LabelConfig | None = None,
+) -> Mask | None:
+    """Return all that the rectangles of the tool `labelled_area` cover on one image."""
+    with refusing_malformed_results():
+        ours = [result for result in results if result.get("from_name") == LABELLED_AREA]
+        regions = find_regions([result for result in ours if _is_on_image(result, item_index, config)])
+        return reduce(or_, (region.mask(size_hw) for region in regions), EMPTY_MASK) or None
+
+
+def labelled_area_to_results(area: Mask, config: LabelConfig, size_hw: tuple[int, int]) -> list[Result]:
+    """Return the area as a rectangle, or nothing if it is not one or the config has no place for it."""
+    box = area.box_xyxy
+    if not config.has_area_tool or area.area < math.prod(box.size_hw):
+        return []
+    edges = zip((box.x0, box.y0, *box.size_hw[::-1]), size_hw[::-1] * 2, strict=True)
+    x, y, width, height = (100 * edge / side for edge, side in edges)
+    tags = {"from_name": LABELLED_AREA, "to_name": config.image.name, "type": "rectangle"}
+    value = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
+    size = {"original_width": size_hw[1], "original_height": size_hw[0]}
+    return [
+        {"id": "area", "value": value, **tags, **size} | ({"item_index": 0} if config.image.is_list else {})
+    ]
 
 
 def chosen_annotation(task: dict[str, Any]) -> dict[str, Any] | None:

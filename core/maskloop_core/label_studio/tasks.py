@@ -6,8 +6,9 @@ from typing import Any
 from maskloop_core.dataset import Provenance, Sample, Split
 from maskloop_core.label_studio.config import LabelConfig
 from maskloop_core.label_studio.provenance import is_unseen, with_true_origins
-from maskloop_core.label_studio.regions import refusing_malformed_results
-from maskloop_core.label_studio.results import chosen_annotation, read_annotation
+from maskloop_core.label_studio.regions import Result, refusing_malformed_results
+from maskloop_core.label_studio.results import chosen_annotation, read_annotation, read_labelled_area
+from maskloop_core.labelled_area import with_area
 from maskloop_core.names import original_name
 
 Task = dict[str, Any]
@@ -58,10 +59,30 @@ def with_labels(image: Sample, task: Task, item_index: int | None, config: Label
     if group is None and item_index is not None:
         group = f"task {task.get('id')}"
     split = task["data"].get("split")
-    return replace(
+    sample = replace(
         image,
         instances=instances,
         partial=partial,
         split=Split(split) if split in list(Split) else None,
         group=None if group in (None, "") else str(group),
     )
+    return _with_marked_area(sample, results, item_index, config)
+
+
+def _with_marked_area(
+    sample: Sample, results: list[Result], item_index: int | None, config: LabelConfig | None
+) -> Sample:
+    """Whoever marks an area vouches for it alone, and so not for the pre-labels that lie outside it."""
+    if not (area := read_labelled_area(results, sample.size_hw, item_index=item_index, config=config)):
+        return sample
+    kept = tuple(
+        each
+        for each in sample.instances
+        if each.provenance is not Provenance.APPROVED or each.mask.overlap(area)
+    )
+    # The tick only repeats what the area says. A region without a class would become background.
+    unticked = [result for result in results if result.get("type") != "choices"]
+    has_gaps = (
+        sample.partial and read_annotation(unticked, sample.size_hw, item_index=item_index, config=config)[1]
+    )
+    return with_area(replace(sample, instances=kept), None if has_gaps else area)

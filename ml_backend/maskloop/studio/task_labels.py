@@ -6,7 +6,7 @@ from maskloop.studio.api import Json
 from maskloop_core.dataset import Instance, Provenance, Sample
 from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig
 from maskloop_core.label_studio.provenance import sealed
-from maskloop_core.label_studio.results import instance_to_results
+from maskloop_core.label_studio.results import instance_to_results, labelled_area_to_results
 from maskloop_core.label_studio.tasks import IMPORTED
 from maskloop_core.notes import Notes
 
@@ -47,6 +47,10 @@ def task_labels(sample: Sample, config: LabelConfig, notes: Notes) -> dict[str, 
         results.append(
             control | {"id": "partial", "type": "choices", "value": {"choices": [PARTLY_LABELLED]}}
         )
+    if sample.labelled_area:
+        results += (area := labelled_area_to_results(sample.labelled_area, config, sample.size_hw))
+        if not area:
+            notes.left_out("a labelled area that the project cannot hold as a rectangle", sample.name)
     return {"annotations": [{"result": results}]}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.sax.saxutils import quoteattr
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.label_studio.config import parse_config
+from maskloop_core.label_studio.config import LABELLED_AREA, parse_config
 
 _COLOURS = ("#e6194b", "#4363d8", "#f58231", "#f032e6", "#42d4f4", "#ffe119", "#911eb4", "#fabed4", "#9a6324")
 _HOTKEYS = "123456789"
@@ -18,7 +18,10 @@ def split_classes(text: str) -> list[str]:
 
 
 def label_config(classes: Sequence[str], shape: str = "polygon") -> str:
-    """Return a config with one class list, smart point and box tools, and the "partly labelled" box."""
+    """Return a config with one class list, smart point and box tools, and the "partly labelled" box.
+
+    A tag that is `smartOnly` without being smart gives the toolbar no tool, so R stays with the prompts.
+    """
     labels = "\n".join(f"      {_label_tag(name, index)}" for index, name in enumerate(classes))
     return f"""\
 <View>
@@ -34,6 +37,8 @@ def label_config(classes: Sequence[str], shape: str = "polygon") -> str:
   <KeyPoint name="point" toName="image" smart="true" smartOnly="true" strokeWidth="4"/>
   <Rectangle name="box" toName="image" smart="true" smartOnly="true" canRotate="false"/>
   <{shape.capitalize()} name="{shape}" toName="image" smart="false"/>
+  <Rectangle name="{LABELLED_AREA}" toName="image" smart="false" smartOnly="true" canRotate="false"
+             strokeColor="#ffffff" strokeWidth="3" opacity="0"/>
 </View>
 """
 

@@ -10,7 +10,6 @@ from statistics import median
 
 import psutil
 
-from maskloop.demo import make_demo
 from maskloop.launch.own_studio import start_own_studio
 from maskloop.service.context import Context
 from maskloop.service.job import Job, JobKind
@@ -20,6 +19,7 @@ from maskloop.studio.templates import label_config
 from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.dataset import Sample
 from maskloop_core.progress import silent
+from tests.belt import make_belt
 from tests.stack import annotate, upload
 from tests.studio_client import StudioClient
 
@@ -57,7 +57,7 @@ def main() -> None:
         connection = {"label_studio_url": own.account.studio_url, "label_studio_api_key": own.account.api_key}
         context = Context(load_settings(workspace=Path(folder), **connection))
         studio = StudioClient(own.account.studio_url, own.account.api_key)
-        (sample,) = make_demo(Path(folder, "demo"), count=1).samples
+        (sample,) = make_belt(Path(folder, "demo"), count=1).samples
         for size in SIZES:
             took_ms = sync_ms(context, studio, size, sample)
             memory_mb = psutil.Process().memory_info().rss / 1e6

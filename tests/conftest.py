@@ -4,6 +4,7 @@ import pytest
 
 from maskloop.demo import make_demo
 from maskloop_models.privacy import OPT_OUTS
+from tests.belt import make_belt
 from tests.released import check_out_release
 
 # A developer's own Label Studio and settings must not leak into the tests.
@@ -18,7 +19,13 @@ os.environ.update(OPT_OUTS)  # some tests use Ultralytics and the runtimes direc
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """Twelve synthetic images with their true masks."""
-    return make_demo(tmp_path_factory.mktemp("demo") / "belt photos 传送带", count=12)
+    return make_belt(tmp_path_factory.mktemp("demo") / "belt photos 传送带", count=12)
+
+
+@pytest.fixture(scope="session")
+def plantation(tmp_path_factory):
+    """The first two images of the product's demo."""
+    return make_demo(tmp_path_factory.mktemp("plantation"), count=2)
 
 
 @pytest.fixture(scope="session")

@@ -12,17 +12,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from maskloop.api import fit, load, read
+    from maskloop.api import find_similar, fit, load, read
     from maskloop.loop.model import Model
     from maskloop.loop.prediction import Prediction
     from maskloop_core.dataset import Dataset, Instance, Sample
     from maskloop_core.errors import MaskloopError
+    from maskloop_core.geometry.mask import Mask
 
-__all__ = ["Dataset", "Instance", "MaskloopError", "Model", "Prediction", "Sample", "fit", "load", "read"]
+__all__ = [
+    "Dataset",
+    "Instance",
+    "Mask",
+    "MaskloopError",
+    "Model",
+    "Prediction",
+    "Sample",
+    "find_similar",
+    "fit",
+    "load",
+    "read",
+]
 
 _MODULES = {
     "Dataset": "maskloop_core.dataset",
     "Instance": "maskloop_core.dataset",
+    "Mask": "maskloop_core.geometry.mask",
     "MaskloopError": "maskloop_core.errors",
     "Model": "maskloop.loop.model",
     "Prediction": "maskloop.loop.prediction",

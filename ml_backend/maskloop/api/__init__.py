@@ -3,5 +3,6 @@
 from maskloop.api.fitting import fit
 from maskloop.api.loading import load
 from maskloop.api.reading import read
+from maskloop.api.similar import find_similar
 
-__all__ = ["fit", "load", "read"]
+__all__ = ["find_similar", "fit", "load", "read"]

@@ -15,6 +15,7 @@ import torch
 
 from maskloop.embeddings import Encoders
 from maskloop.loop import sampling
+from maskloop.loop.completion import completed, guarded_threshold
 from maskloop.loop.config import ModelConfig
 from maskloop.loop.evaluate import evaluate
 from maskloop.loop.loop_model import LoopModel, detector_to_bytes
@@ -22,7 +23,7 @@ from maskloop.loop.registry import Registry
 from maskloop.loop.round import MODEL_FOLDER, TRIAL_FILE, TRIAL_WEIGHTS_FILE, Effort, Round, Trial
 from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError
-from maskloop_core.metrics.threshold import Scores
+from maskloop_core.metrics.threshold import SHOW_NOTHING, Scores
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling
 from maskloop_models.detectors.catalog import DEFAULT, build_detector
@@ -42,6 +43,7 @@ _BUDGETS = {Effort.QUICK: _Budget(0.35, 96, 0), Effort.THOROUGH: _Budget(1.0, 19
 _TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
 _TILES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
 _VAL_TILES = 48
+_AWAITS_CLASSES = "It shows nothing until each class has an example, or an image or an area is complete."
 _ONE_SCENE = " All images show one scene, so this flatters it."
 
 
@@ -79,8 +81,18 @@ def train_round(
 
         torch.manual_seed(seed := seed * 100_003 + number)
         untrained = build_detector(detector, encoders.sam2.device)
+        unvalidated = guarded_threshold(labelled) or DEFAULT_THRESHOLD
         trainer = _RoundTrainer(
-            labelled.classes, encoders, detector, untrained, decoder, tiling, effort, seed, progress
+            labelled.classes,
+            encoders,
+            detector,
+            untrained,
+            decoder,
+            tiling,
+            unvalidated,
+            effort,
+            seed,
+            progress,
         )
         train, val = trainer.sample(split, seen)
         winner, reason, scores = trainer.compete(train, val, rival)
@@ -89,7 +101,7 @@ def train_round(
             promoted=winner is not None,
             reason=reason + (_ONE_SCENE if scores and split.flatters else ""),
             score=scores.f1 if scores else None,
-            threshold=scores.threshold if scores else DEFAULT_THRESHOLD,
+            threshold=scores.threshold if scores else unvalidated,
             images=len(labelled.samples),
             held_out=len({sample.name for sample in val}),
             classes=winner.model.detector.labels if winner else labels_in(train),
@@ -135,6 +147,7 @@ class _RoundTrainer:
     untrained: Detector
     decoder: Decoder
     tiling: Tiling
+    unvalidated_threshold: float
     effort: Effort
     seed: int
     progress: Progress
@@ -148,7 +161,9 @@ class _RoundTrainer:
         train = self._encoded(sampling.tiles_of(ordered, self.tiling, _BUDGETS[self.effort].tiles))
         if not any(sample.instances for sample in train + val):
             raise MaskloopError("No readable labelled image has an object on it; label at least one.")
-        return (train, val) if any(sample.instances for sample in train) else (train + val, [])
+        if not any(sample.instances for sample in train):
+            train, val = train + val, []
+        return completed(train, self.encoders, self.decoder, self.progress), val
 
     def compete(self, train: list[TileSample], val: list[TileSample], rival: _Candidate | None) -> _Outcome:
         val_names = {sample.name for sample in val}
@@ -164,7 +179,9 @@ class _RoundTrainer:
         trial = self._fitted(start, train, schedule * (_TRIAL_SHARE if val else 1))
         seen |= {sample.name for sample in train}
         if not val:
-            winner = _Candidate(self._model(trial, DEFAULT_THRESHOLD), trial, seen)
+            winner = _Candidate(self._model(trial, self.unvalidated_threshold), trial, seen)
+            if self.unvalidated_threshold == SHOW_NOTHING:
+                return _Outcome(winner, _AWAITS_CLASSES)
             return _Outcome(winner, "Too few images are labelled to test it on, so the newest model is used.")
 
         scores = self._scores(trial, val)

@@ -51,6 +51,26 @@ class Decoder:
             return self._decode_in_batches(features, size_hw, prompts, self.batch_size)
         return [self._decode_nearby(features, size_hw, prompt) for prompt in prompts]
 
+    def readings(
+        self, features: Features, size_hw: tuple[int, int], point_xy: tuple[float, float], reach_cells: float
+    ) -> list[ScoredMask]:
+        """Return, from one pass, those of a lone point's readings that end within reach of it."""
+        prompt = Prompt(None, (point_xy,), (True,))
+        window = _window_around(np.array([point_xy]) / size_hw[::-1] * GRID, reach_cells)
+        cells = cells_around(window)
+        [candidates], [scores] = self.graph(
+            *cell_inputs(features, cells),
+            *previous_inputs([None], len(cells.ids)),
+            *prompt_inputs([prompt], size_hw, self.frequencies),
+        )
+        found = (
+            _scored_mask(_Answer(logits, float(score)), cells, window, size_hw, prompt)
+            for logits, score in zip(candidates[1:], scores[1:], strict=True)
+            if (covered_xy := _covered_cells_xy(logits, cells)).size
+            and _holds(window, _window_around(covered_xy, 0))
+        )
+        return [each for each in found if each.mask]
+
     def _decode_nearby(self, features: Features, size_hw: tuple[int, int], prompt: Prompt) -> ScoredMask:
         """Look closely only at a window around the prompt, and widen it until it holds the whole mask."""
         extent_xy = np.array(prompt.corners_and_points) / size_hw[::-1] * GRID

@@ -10,6 +10,8 @@ _HEADING = "<h3>Labelling with maskloop</h3>"
 _OURS = re.compile(rf"{_HEADING}.*See progress.*?</p>\s*", re.DOTALL)
 _GESTURES = """\
 <p><b>Click</b> an object, or <b>drag</b> a box around it. <b>Tab</b> tries another outline.</p>
+<p>After about five objects, press <b>F</b> to find the rest. Delete wrong ones, click missed ones, and press
+<b>F</b> again.</p>
 <p><b>Shift+click</b> adds a part to the nearest region, or to the selected one; on a second region it merges
 the two. <b>Alt+click</b> removes a part. <b>Ctrl+click</b> splits an object off a region, and
 <b>Ctrl+drag</b> cuts a region along a line (<b>Cmd</b> on a Mac).</p>

@@ -2,6 +2,7 @@
 
 from maskloop.embeddings.encoders import FOR_DECODING, Encoders
 from maskloop.inference import interactive
+from maskloop.loop import similar
 from maskloop.service.context import Project
 from maskloop.service.job import TITLES, Job, JobKind
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version, prelabel
@@ -47,6 +48,7 @@ def encode_tiles(project: Project, job: Job, progress: Progress) -> list[Job]:
         for path in project.studio.task_images(task, config).values():
             tiles = interactive.tiles_ahead(path, read_size_hw(path), close_ups=project.has_close_ups)
             encoders.prepare(tiles[1:], FOR_DECODING, progress)
+            encoders.prepare(tiles, similar.FEATURES, progress)  # clicks come before F
     return []
 
 

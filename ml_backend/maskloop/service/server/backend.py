@@ -15,6 +15,7 @@ from maskloop.service.server.clicks import Clicks
 from maskloop.service.server.gestures import addon_setup, answer_gesture
 from maskloop.service.server.hints import Hints
 from maskloop.service.server.messages import Interaction, Predict, Task
+from maskloop.service.server.similar import Searches
 from maskloop.service.status.notes import SERVICE_TOPIC, explain_failure, note_unreadable
 from maskloop.studio.api import Json
 from maskloop.studio.images import image_urls
@@ -34,7 +35,7 @@ _BATCH_BUDGET_S = 20
 class Backend:
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._clicks = Clicks()
+        self._clicks, self._searches = Clicks(), Searches()
         self.hints = Hints(context.queue, context.workspace)
 
     def warm_up(self, progress: Progress) -> None:
@@ -95,7 +96,8 @@ class Backend:
         gesture, prompts = asked.gesture, asked.result
         answer: Json = {"result": [], "model_version": model_version(self.context.project(project))}
         if gesture and gesture.name == "setup":
-            return {"setup": addon_setup(config)}
+            self._searches.warm_up(self.context.project(project))
+            return answer | {"setup": addon_setup(config)}
         if not (gesture or prompts):
             return answer
         urls = image_urls(task.as_json(), config.image.data_key)
@@ -107,6 +109,8 @@ class Backend:
             )
         path = self.context.access.images.fetch(urls[item_index], project, task.id)
         size_hw = read_size_hw(path)
+        if gesture and gesture.name == "similar":
+            return self._searches.answer(self.context.project(project), gesture, config, path, size_hw)
         segment = self._segmenter(project, path, size_hw)
         if gesture:
             return answer_gesture(gesture, config, size_hw, segment)

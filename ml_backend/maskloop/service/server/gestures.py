@@ -78,12 +78,14 @@ def answer_gesture(gesture: Gesture, config: LabelConfig, size_hw: tuple[int, in
         "remove": edit.remove,
         "focus": edit.focus,
         "select": edit.select,
-        "outlines": [{"label": each.label, "points": _outline(each, size_hw)} for each in shown],
+        "outlines": [outline_of(each, size_hw) for each in shown],
         "memo": prompt and msgspec.to_builtins(Memo(prompt.box_xyxy, prompt.points_xy, prompt.positive)),
         "has_readings": edit.has_readings,
         "note": edit.note,
     }
 
 
-def _outline(instance: Instance, size_hw: tuple[int, int]) -> list[list[float]]:
-    return (mask_to_ring(instance.mask, _PREVIEW_TOLERANCE_PX) * 100 / size_hw[::-1]).round(3).tolist()
+def outline_of(instance: Instance, size_hw: tuple[int, int]) -> Json:
+    """What the add-on draws itself, before the editor has the region."""
+    percent = mask_to_ring(instance.mask, _PREVIEW_TOLERANCE_PX) * 100 / size_hw[::-1]
+    return {"label": instance.label, "points": percent.round(3).tolist()}

@@ -73,6 +73,10 @@ class Gesture(Struct):
     memo: Memo | None = None
     item_index: int | None = None
     reading: Annotated[int, Meta(ge=0)] = 0
+    # Of F: the regions that the user has deleted, the tile to search now, and whether to stop after it.
+    deleted: Annotated[list[Json], Meta(max_length=MAX_RESULTS)] = msgspec.field(default_factory=list)
+    tile: Annotated[int, Meta(ge=0)] = 0
+    is_last: bool = False
 
 
 class Interaction(Struct):

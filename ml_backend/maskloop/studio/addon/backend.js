@@ -36,8 +36,23 @@ export class Backend {
     return (await this.#send(task, { name: "setup" })).setup;
   }
 
+  /** The task's prediction by the model that serves now, once it is stored, unless it is among those `shown`.
+   * @param {number} task @param {string[]} shown */
+  async newerPrelabels(task, shown) {
+    const { model_version: serving } = await this.#send(task, { name: "setup" });
+    if (shown.includes(serving)) return undefined;
+    /** @type {{model_version: string, result: Result[]}[]} */
+    const predictions = await call(`/api/predictions/?task=${task}`);
+    return predictions.find(({ model_version }) => model_version === serving);
+  }
+
   /** @param {number} task @param {Question} question @returns {Promise<Answer>} */
   ask(task, question) {
+    return this.#send(task, question);
+  }
+
+  /** @param {number} task @param {object} question @returns {Promise<TileAnswer | SearchAnswer>} */
+  search(task, question) {
     return this.#send(task, question);
   }
 

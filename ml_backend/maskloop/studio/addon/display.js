@@ -30,7 +30,7 @@ function svg(tag, attributes) {
 }
 
 /** @param {string} tag @param {object} properties */
-function html(tag, properties) {
+export function html(tag, properties) {
   return Object.assign(document.createElement(tag), properties);
 }
 

@@ -2,6 +2,7 @@
 
 const KNOWN_RELEASE = /^1\.23\./;
 const NEIGHBOURS = 12;
+const AREA_TOOL = "labelled_area";
 
 export const release = window.APP_SETTINGS?.version?.release ?? "of unknown version";
 export const isKnownRelease = KNOWN_RELEASE.test(release);
@@ -28,6 +29,14 @@ function distance(box, points) {
   const dx = Math.max(box.left - Math.max(...xs), Math.min(...xs) - box.right, 0);
   const dy = Math.max(box.top - Math.max(...ys), Math.min(...ys) - box.bottom, 0);
   return Math.hypot(dx, dy);
+}
+
+/** @param {Region[]} regions */
+function serialized(regions) {
+  return {
+    regions: regions.flatMap((region) => region.results.flatMap((result) => result.serialize() ?? [])),
+    locked: regions.filter((region) => region.isReadOnly()).map((region) => region.cleanId),
+  };
 }
 
 export class Editor {
@@ -90,6 +99,63 @@ export class Editor {
     return this.annotation.selectedRegions.map((region) => region.cleanId);
   }
 
+  get ids() {
+    return this.annotation.regions.map((region) => region.cleanId);
+  }
+
+  get isSubmitted() {
+    return Boolean(this.annotation.pk);
+  }
+
+  /** It holds nothing, or just maskloop's pre-labels as they came. */
+  get isUntouched() {
+    const { history, versions } = this.annotation;
+    const isOurs = !this.ids.length || this.prelabelVersions.every((each) => each.startsWith("maskloop-"));
+    return isOurs && history.history.length <= 1 && !this.isSubmitted && !versions.draft;
+  }
+
+  /** Of the predictions that the task was loaded with. */
+  get prelabelVersions() {
+    return (this.store.annotationStore?.predictions ?? []).map(({ createdBy }) => createdBy);
+  }
+
+  /** Hold these regions as if the task had opened with them: no step to undo, and no draft. @param {Result[]} results */
+  startOver(results) {
+    this.change(results, this.ids);
+    this.annotation.reinitHistory();
+  }
+
+  get hasAreaTool() {
+    return this.annotation.names.has(AREA_TOOL);
+  }
+
+  /** Mark a rectangle in which every object is labelled. @param {Point[]} corners two opposite ones */
+  markArea(corners) {
+    const within = (/** @type {0 | 1} */ axis) =>
+      corners.map((point) => Math.min(Math.max(point[axis], 0), 100));
+    const [x, y] = [Math.min(...within(0)), Math.min(...within(1))];
+    const value = {
+      x,
+      y,
+      width: Math.max(...within(0)) - x,
+      height: Math.max(...within(1)) - y,
+      rotation: 0,
+    };
+    const id = `area-${Math.random().toString(36).slice(2, 12)}`;
+    const tags = { from_name: AREA_TOOL, to_name: this.setup.image, item_index: this.itemIndex };
+    this.change([{ id, type: "rectangle", value, ...tags }], []);
+  }
+
+  /** @param {string} id */
+  resultsOf(id) {
+    return serialized([this.#find(id) ?? []].flat()).regions;
+  }
+
+  /** Hidden regions too. */
+  allRegions() {
+    return serialized(this.image.regs.filter((region) => !region.incomplete));
+  }
+
   /** One of Label Studio's own tools has the pointer. Its smart tools only ever made prompts. */
   get usesHandTool() {
     const tool = this.image.getToolsManager().findSelectedTool();
@@ -127,10 +193,7 @@ export class Editor {
       .sort((a, b) => a.away - b.away)
       .filter(({ region, away }, rank) => !away || rank < NEIGHBOURS || ids.includes(region.cleanId))
       .map(({ region }) => region);
-    return {
-      regions: regions.flatMap((region) => region.results.flatMap((result) => result.serialize() ?? [])),
-      locked: regions.filter((region) => region.isReadOnly()).map((region) => region.cleanId),
-    };
+    return serialized(regions);
   }
 
   /**
@@ -189,6 +252,7 @@ export class Editor {
   get leftoverPrompts() {
     return this.annotation.regions
       .filter(({ type }) => type === "keypointregion" || type === "rectangleregion")
+      .filter(({ results }) => results.every(({ from_name }) => from_name.name !== AREA_TOOL))
       .filter(({ dynamic, results }) => dynamic || results.some(({ from_name }) => from_name.smartonly))
       .map((region) => region.cleanId);
   }

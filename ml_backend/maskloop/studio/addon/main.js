@@ -3,12 +3,16 @@
 import { Backend } from "./backend.js";
 import { Display } from "./display.js";
 import { beforeSubmit, currentStore, Editor, editorPane, isKnownRelease, release } from "./editor.js";
+import { followPrelabels } from "./prelabels.js";
 import { Session } from "./session.js";
+import { Similar } from "./similar.js";
+import { Slider } from "./slider.js";
 
 const DRAG_PX = 5; // a click may slip this far
 const WATCH_MS = 100;
 const RETRY_MS = 3000;
-const TEXT_FIELDS = "input:not([type=checkbox], [type=radio]), textarea, select, [contenteditable]";
+const TEXT_FIELDS =
+  "input:not([type=checkbox], [type=radio], [type=range]), textarea, select, [contenteditable]";
 const CTRL = navigator.userAgent.includes("Mac") ? "Cmd" : "Ctrl";
 
 /** The gestures of a click and of a drag, by the key that is held. Shift+drag stays Label Studio's pan.
@@ -38,10 +42,12 @@ const LEGEND = [
   ["Shift+click", "add or merge"],
   ["Alt+click", "remove part"],
   [`${CTRL}+click or drag`, "split"],
+  ["F", "find the rest"],
   ["Tab", "other outline"],
   ["Delete or digit", "over a region"],
   [`${CTRL}+Z`, "undo"],
 ];
+const LEGEND_WITH_AREA = [...LEGEND, ["A", "area"]];
 const HAND_TOOL_LEGEND = [["Esc", "back from this tool to clicking objects"]];
 const UNKNOWN_RELEASE_LEGEND = [
   ["maskloop's add-on is off:", `it does not know Label Studio ${release}.`],
@@ -62,10 +68,15 @@ function keyName({ ctrlKey, metaKey, altKey, shiftKey, code, key }) {
 
 class AddOn {
   display = new Display();
+  slider = new Slider();
   /** @type {{store: Store, backend?: Backend, setup?: Setup, isSettled?: boolean} | undefined} */
   link;
   /** @type {Session | undefined} */
   session;
+  /** @type {Similar | undefined} */
+  similar;
+  /** The next drag marks a labelled area. */
+  isMarking = false;
   /** The last mouse event over the image. @type {MouseEvent | undefined} */
   pointer;
   /** @type {{event: MouseEvent, point: Point, isDrag: boolean} | undefined} */
@@ -89,25 +100,39 @@ class AddOn {
     if (store && store !== this.link?.store && isKnownRelease) this.connect(store);
     const { backend, setup } = this.link?.store === store ? (this.link ?? {}) : {};
     if (this.session && !this.session.editor.isOpen) {
-      this.session = this.press = undefined;
+      this.session = this.similar = this.press = undefined;
+      this.isMarking = false;
       this.display.say();
     }
     if (!this.session && store && backend && setup) {
       const editor = Editor.open(store, setup);
-      this.session = editor && new Session(editor, backend, this.display);
+      if (editor) this.begin(new Session(editor, backend, this.display));
     }
 
     const { session } = this;
     const stage = session?.editor.usesHandTool ? undefined : session?.editor.stage;
     session?.keepClass();
+    if (this.similar) this.similar.watch();
+    else this.slider.show();
     this.display.setActive(Boolean(session));
     this.display.cover(stage, stage && session?.editor.matrix);
-    const legend = session?.editor.usesHandTool ? HAND_TOOL_LEGEND : LEGEND;
+    const keys = session?.editor.hasAreaTool ? LEGEND_WITH_AREA : LEGEND;
+    const legend = session?.editor.usesHandTool ? HAND_TOOL_LEGEND : keys;
     this.display.showLegend(
       session || !isKnownRelease ? editorPane() : null,
       isKnownRelease ? legend : UNKNOWN_RELEASE_LEGEND,
     );
     return stage && session;
+  }
+
+  /** @param {Session} session */
+  begin(session) {
+    this.session = session;
+    const startSimilar = () => {
+      this.similar = new Similar(session, this.slider);
+    };
+    startSimilar();
+    followPrelabels(session, startSimilar, () => Boolean(this.press));
   }
 
   /** Find out whether the project uses maskloop, and if not, leave it alone. @param {Store} store */
@@ -177,7 +202,11 @@ class AddOn {
     const { editor } = session;
     const { click, drag } = pointerGestures(press.event);
     const edge = click === "click" && editor.handleAt(event);
-    if (press.isDrag) {
+    if (this.isMarking) {
+      const corners = [press.point, editor.pointOf(event)];
+      if (press.isDrag) session.run(async () => editor.markArea(corners));
+      this.setMarking(!press.isDrag);
+    } else if (press.isDrag) {
       if (drag) session.perform({ name: drag, points: [press.point, editor.pointOf(event)] });
     } else if (edge) {
       edge.node.fire("click", { evt: event }); // which inserts a vertex
@@ -204,6 +233,8 @@ class AddOn {
     const label = session.editor.labels.find(({ hotkey }) => hotkey === name)?.value;
     // With the pointer elsewhere, a class key is Label Studio's way to relabel the selected regions.
     if (label && (point || !session.editor.selection.length)) session.classKey(label, point);
+    else if (name === "f") this.similar?.find();
+    else if (name === "a" && session.editor.hasAreaTool) this.setMarking(true);
     else if (!Object.hasOwn(KEYS, name) || KEYS[name]?.(session, point) === false) return;
     event.preventDefault();
     event.stopPropagation();
@@ -221,10 +252,20 @@ class AddOn {
     const { pointer } = this;
     const session = this.watch();
     const point = pointer && !pointer.buttons && !session?.editor.handleAt(pointer) && this.pointOf(pointer);
-    session?.hover(point ? { name: pointerGestures(event).click, points: [point] } : undefined);
+    session?.hover(
+      point && !this.isMarking ? { name: pointerGestures(event).click, points: [point] } : undefined,
+    );
+  }
+
+  /** @param {boolean} isMarking */
+  setMarking(isMarking) {
+    this.isMarking = isMarking;
+    this.display.say(isMarking ? "Drag over the part in which every object is labelled. Esc cancels." : "");
   }
 
   escape() {
+    this.similar?.stop();
+    if (this.isMarking) this.setMarking(false);
     this.press = undefined;
     this.display.draw("drag");
     this.session?.editor.leaveHandTool();

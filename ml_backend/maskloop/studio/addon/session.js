@@ -154,6 +154,16 @@ export class Session {
     });
   }
 
+  /** Do some work in its turn among the gestures. @param {() => Promise<void>} job */
+  run(job) {
+    return this.#enqueue([], job);
+  }
+
+  /** @param {Outline[]} outlines */
+  shapesOf(outlines) {
+    return this.#shapes({ outlines, select: false });
+  }
+
   /** Wait for every answer, and say whether the annotation is fit to be submitted. */
   async settle() {
     if (this.#isSubmitWaiting) return false;
@@ -266,7 +276,8 @@ export class Session {
     this.display.draw("preview", answer && this.#shapes(answer));
   }
 
-  /** A region that would only be selected is outlined, and not filled. @param {Answer} answer */
+  /** A region that would only be selected is outlined, and not filled.
+   * @param {Pick<Answer, "outlines" | "select">} answer */
   #shapes({ outlines, select }) {
     const colourOf = (/** @type {string} */ name) =>
       this.editor.labels.find(({ value }) => value === name)?.background;

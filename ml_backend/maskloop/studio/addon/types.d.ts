@@ -6,6 +6,8 @@ type Box = { left: number; top: number; right: number; bottom: number };
 /** One entry of an annotation, in Label Studio's format. */
 type Result = { id: string } & Record<string, unknown>;
 
+type Outline = { label: string; points: Point[] };
+
 interface Gesture {
   name: string;
   points: Point[];
@@ -32,12 +34,17 @@ interface Answer {
   focus: string | null;
   /** Nothing changes, and `focus` is to be selected. */
   select: boolean;
-  outlines: { label: string; points: Point[] }[];
+  outlines: Outline[];
   /** To be handed back with the next question. */
   memo: unknown;
   has_readings: boolean;
   note: string;
 }
+
+/** The messages of `service/server/similar.py`: one for each tile but the last, and then all that was found. */
+type TileAnswer = { tile_count: number; outlines: Outline[] };
+type Found = { score: number; results: Result[]; outline: Outline };
+type SearchAnswer = { found: Found[]; replaced: string[]; threshold: number };
 
 /** The tags of the project's config that gestures work on. */
 interface Setup {
@@ -77,7 +84,7 @@ interface Region {
   hidden: boolean;
   incomplete?: boolean;
   bboxCoords?: Box | null;
-  results: { from_name: { smartonly?: boolean }; serialize(): Result | null }[];
+  results: { from_name: { name: string; smartonly?: boolean }; serialize(): Result | null }[];
   isReadOnly(): boolean;
   setParentID(id: string | null): void;
 }
@@ -110,6 +117,9 @@ interface Relation {
 
 interface Annotation {
   id: string;
+  pk: string | null;
+  versions: { draft?: unknown };
+  reinitHistory(): void;
   names: Map<string, unknown>;
   areas: Map<string, Region> & { put(snapshot: object): Region };
   regions: Region[];
@@ -137,7 +147,11 @@ interface Annotation {
 
 interface Store {
   task?: { id: number } | null;
-  annotationStore?: { selected: Annotation | null; viewingAll: boolean };
+  annotationStore?: {
+    selected: Annotation | null;
+    viewingAll: boolean;
+    predictions: { createdBy: string }[];
+  };
   events: { on(name: string, handler: () => Promise<boolean>): void };
 }
 

@@ -1,0 +1,108 @@
+"""F, its slider and the labelled area in a real browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from maskloop_core.dataset import Provenance, Sample
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.label_studio.config import parse_config
+from maskloop_core.label_studio.tasks import with_labels
+from tests.editor import Editor, new_page
+from tests.field import (
+    A_XY,
+    B_XY,
+    C_XY,
+    CONFIG,
+    SIZE_HW,
+    A,
+    B,
+    C,
+    as_results,
+    assert_holds,
+    label_stream,
+    objects_in,
+)
+
+
+@pytest.fixture(scope="module")
+def stream(browser, up):
+    page, faults = new_page(browser), []
+    page.on("pageerror", lambda error: "/maskloop/" in (error.stack or "") and faults.append(error.stack))
+    with label_stream(Editor(page, up), CONFIG) as stream:
+        yield stream
+    assert not faults
+
+
+def submitted(editor, image):
+    task = {"data": {}, "annotations": [{"result": editor.submit(), "lead_time": 1}]}
+    return with_labels(Sample("", image, SIZE_HW), task, None, parse_config(CONFIG))
+
+
+def slide(editor, position):
+    editor.page.get_by_role("slider", name="Fewer or more objects").fill(str(position))
+    editor.settle()
+
+
+def covers(editor, mask):
+    return any(each.iou(mask) > 0.8 for _, each in objects_in(editor.regions()).values())
+
+
+def test_f_adds_the_rest_in_one_step_and_learns_from_corrections(stream, field):
+    with stream.task(field) as editor:
+        editor.press("f")
+        expect(editor.page.locator(".maskloop-status")).to_contain_text("nothing to learn from")
+        editor.click(A_XY)
+        drawn = editor.regions()
+
+        editor.press("f")
+        assert (covers(editor, B), covers(editor, C)) == (True, True)
+        found = editor.regions()
+        editor.press("Control+z")
+        assert editor.regions() == drawn
+        editor.press("Control+Shift+z")
+        assert objects_in(editor.regions()) == objects_in(found)
+
+        slide(editor, 0)
+        assert len(editor.regions()) < len(found)
+        slide(editor, 0.7)
+        assert (covers(editor, B), covers(editor, C)) == (True, True)
+
+        editor.press("Delete", over=C_XY)
+        expect(editor.page.locator(".maskloop-slider")).to_be_hidden()
+        editor.reload()
+        editor.press("f")
+        assert (covers(editor, B), covers(editor, C)) == (True, False)
+        assert objects_in(drawn).items() <= objects_in(editor.regions()).items()
+
+        by_hand, *others = sorted(submitted(editor, field).instances, key=lambda each: -each.mask.iou(A))
+        assert by_hand.provenance is Provenance.DRAWN
+        assert {each.provenance for each in others} == {Provenance.APPROVED}
+        assert sum(each.mask.iou(B) > 0.5 for each in others) == 1
+
+
+def test_a_marked_area_bounds_f_and_is_submitted(stream, field):
+    area = Window(40, 40, 260, 180)
+    with stream.task(field) as editor:
+        editor.press("a")
+        editor.drag(area)
+        editor.click(A_XY)
+        editor.press("f")
+        sample = submitted(editor, field)
+    assert sample.partial
+    assert sample.labelled_area.iou(Mask.filled(area)) > 0.95
+    assert [each.mask.iou(true) > 0.85 for each, true in zip(sample.instances, (A, B), strict=True)] == [
+        True
+    ] * 2
+
+
+def test_an_open_task_takes_newer_prelabels_as_its_starting_point(stream, field, up):
+    def publish(version, **regions):
+        prediction = {"task": editor.task["id"], "model_version": version, "result": as_results(regions)}
+        up.studio.request("POST", "/api/predictions/", json=prediction)
+
+    with stream.task(field) as editor:
+        publish("maskloop-round-0", new=("weed", C))
+        expect(editor.page.locator(".maskloop-status")).to_contain_text("just finished")
+        editor.click(B_XY)
+        editor.press("Control+z", "Control+z")
+        assert_holds(editor.regions(), new=("weed", C))

@@ -57,3 +57,9 @@ def test_flawless_checks_still_leave_doubt_until_every_image_is_checked():
     count, _ = estimate_class(ones, ones[:10], known=(5, 5))
     assert 15 <= count.low < count.total == 35 < count.high
     assert estimate_class(ones[:3], 2 * ones[:3], known=(5, 1)) == (Estimate(11, 11, 11), Estimate(7, 7, 7))
+
+
+def test_a_model_that_finds_few_of_an_even_class_does_not_inflate_the_total():
+    true, found = np.zeros((IMAGES, 2)), np.zeros((IMAGES, 2))
+    true[:320], found[:40] = 1, 1
+    assert np.mean([estimate.low <= 320 <= estimate.high for estimate in surveys(true, found, 10)]) >= 0.93

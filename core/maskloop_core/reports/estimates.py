@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 LEAST_CHECKS = 10
 _LEAST_SHOWING_FOR_AREA = 8  # checked images that show the class: areas vary far more than counts
 _TAIL = 0.025
+# A model that finds under half says little of the rest, and the checks' mean makes up for it more steadily.
+_MOST_RATIO = 2.0
 # The size of an error that the checks may have missed, chosen on training images. For a class that few
 # images show, it is in times the most that one of them holds; for any class, in times the typical figure.
 _RARE_COUNT_SURPRISE, _RARE_AREA_SURPRISE, _LEAST_SURPRISE = 1.5, 4.0, 0.1
@@ -58,11 +60,12 @@ def _estimate(model: np.ndarray, true: np.ndarray, certain: float, rare_surprise
     seen, unseen = model[: len(true)], model[len(true) :]
     typical = max(_typical(true), _typical(model))
     # One imagined image on which both agree keeps the ratio sane where the model found little.
-    ratio = (true.sum() + typical) / (seen.sum() + typical)
+    ratio = min((true.sum() + typical) / (seen.sum() + typical), _MOST_RATIO)
     total = certain + max(0.0, float(ratio * unseen.sum() + len(unseen) * (true - ratio * seen).mean()))
 
     # Each check is compared with the ratio of the others, since it pulls the common one towards itself.
-    errors = true - seen * (true.sum() - true + typical) / (seen.sum() - seen + typical)
+    ratios = (true.sum() - true + typical) / (seen.sum() - seen + typical)
+    errors = true - seen * ratios.clip(max=_MOST_RATIO)
     errors -= errors.mean()
     # A few checks mostly miss the image on which the model fails worst, so allow for one more error.
     if_rare = rare_surprise * (true == 0).mean() * max(true.max(), typical)

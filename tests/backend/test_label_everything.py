@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import pyogrio
@@ -35,7 +36,7 @@ class GreenFinder(Model):
         self.shown = []
 
     def _find(self, image, min_score, bands, progress):
-        rgb = read_rgb(image)
+        rgb = read_rgb(image) if isinstance(image, Path) else image
         self.shown.append(rgb.shape[:2])
         count, regions = cv2.connectedComponents((rgb[..., 1] > 135).view("uint8"))
         masks = [Mask.from_array(regions == number) for number in range(1, count)]
@@ -110,3 +111,15 @@ def test_a_second_run_clears_stale_files_and_spares_corrected_ones(run, raster, 
         file.write("\n")
     with pytest.raises(MaskloopError, match="has been edited"):
         run([raster])
+
+
+def test_a_videos_frames_are_measured_and_drawn_with_running_ids(run, raster, tmp_path):
+    path = tmp_path / "belt.avi"
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 10, (200, 200))
+    for _ in range(3):
+        video.write(paint((200, 200), [INSIDE]))
+    video.release()
+    rows = run([replace(raster, name=path.name, path=path)], every=2, min_score=0.7)
+    assert [(row["id"], row["image"]) for row in rows] == [("1", "belt.avi#0"), ("2", "belt.avi#2")]
+    assert float(rows[1]["mean_green"]) == pytest.approx(170, abs=5)
+    assert cv2.VideoCapture(str(tmp_path / "out/overlays/belt.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == 2

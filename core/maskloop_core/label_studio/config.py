@@ -49,7 +49,6 @@ class LabelConfig:
     image: ImageTag  # the one that the output draws on, or else the first
     classes: tuple[str, ...]
     output: Output | None  # None if the project has no tool for masks
-    has_prompt_tool: bool
     prompt_controls: frozenset[str]  # the tools whose points and boxes are prompts, never labels
     completeness_name: str | None  # the Choices tag that offers "partly labelled"
     aliases: tuple[tuple[str, str], ...]  # (alias, class): results store a label's alias if it has one
@@ -107,8 +106,6 @@ def parse_config(xml: str) -> LabelConfig:
         image=image,
         classes=classes,
         output=output,
-        # The editor gives every tool a smart twin unless told otherwise.
-        has_prompt_tool=any(tag.get("smart") != "false" for tag in prompt_tools),
         prompt_controls=frozenset(
             tag.attrib["name"]
             for tag in prompt_tools

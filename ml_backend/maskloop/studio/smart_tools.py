@@ -54,7 +54,7 @@ def repaired(xml: str, *, has_results: bool) -> str:
         while name in names:
             name += "_"
         names.add(name)
-        return Element(tag, name=name, toName=config.image.name, **attributes)
+        return Element(tag, {"name": name, "toName": config.image.name} | attributes)
 
     if output.has_labels:
         (old,) = (tag for tag in root.iter() if _attribute(tag, "name") == output.name)

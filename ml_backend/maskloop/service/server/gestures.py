@@ -50,7 +50,7 @@ def answer_gesture(gesture: Gesture, config: LabelConfig, size_hw: tuple[int, in
         raise MaskloopError(f"The project has no class {gesture.label!r}; choose one, or reload the page.")
 
     regions = Regions.read(gesture.regions, config, size_hw)
-    memo = gesture.memo and Prompt(**msgspec.structs.asdict(gesture.memo))
+    memo = Prompt(**msgspec.structs.asdict(gesture.memo)) if gesture.memo else None
     canvas = Canvas(
         regions.objects,
         segment,

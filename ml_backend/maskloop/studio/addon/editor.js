@@ -3,6 +3,7 @@
 const KNOWN_RELEASE = /^1\.23\./;
 const NEIGHBOURS = 12;
 const AREA_TOOL = "labelled_area";
+const OUTLINE_KEYS = ["points", "imageDataURL", "rle"];
 
 export const release = window.APP_SETTINGS?.version?.release ?? "of unknown version";
 export const isKnownRelease = KNOWN_RELEASE.test(release);
@@ -31,10 +32,19 @@ function distance(box, points) {
   return Math.hypot(dx, dy);
 }
 
+/** The editor repeats the outline in each of a region's results, but reads it only from the first.
+ * @param {Region} region @returns {Result[]} */
+function compactResults(region) {
+  const results = region.results.flatMap((result) => result.serialize() ?? []);
+  const bare = (/** @type {unknown} */ value) =>
+    Object.fromEntries(Object.entries(value ?? {}).filter(([key]) => !OUTLINE_KEYS.includes(key)));
+  return results.map((result, index) => (index ? { ...result, value: bare(result.value) } : result));
+}
+
 /** @param {Region[]} regions */
 function serialized(regions) {
   return {
-    regions: regions.flatMap((region) => region.results.flatMap((result) => result.serialize() ?? [])),
+    regions: regions.flatMap(compactResults),
     locked: regions.filter((region) => region.isReadOnly()).map((region) => region.cleanId),
   };
 }

@@ -44,8 +44,8 @@ def from_supervision(detections: Detections, classes: Sequence[str] = ()) -> tup
     for box, pixels, score, class_id, _, data in detections:
         if _CLASS_NAME in data:
             label = str(data[_CLASS_NAME])
-        elif class_id is not None and 0 <= class_id < len(classes):
-            label = classes[class_id]
+        elif class_id is not None and 0 <= class_id.item() < len(classes):
+            label = classes[class_id.item()]
         else:
             raise MaskloopError(f"A detection has no class name, and `classes` has none for id {class_id}.")
         if pixels is None:

@@ -47,7 +47,7 @@ def _noise(size_hw: tuple[int, ...], grain_px: int, rng: np.random.Generator) ->
 
 def _ground(rng: np.random.Generator) -> Canvas:
     grass = (0.3 + 0.3 * _noise(_SIZE_HW, 170, rng) + 0.2 * _noise(_SIZE_HW, 14, rng)).clip(0, 1)
-    colour = np.float32(_SOIL_RGB) + grass * np.subtract(_GRASS_RGB, _SOIL_RGB, dtype=np.float32)
+    colour = np.array(_SOIL_RGB, np.float32) + grass * np.subtract(_GRASS_RGB, _SOIL_RGB, dtype=np.float32)
     return colour * (rng.uniform(0.9, 1.05) + 0.035 * _noise(_SIZE_HW, 3, rng))
 
 

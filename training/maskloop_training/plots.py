@@ -82,7 +82,8 @@ def plot_training_tiles(batches: Batches, path: Path) -> None:
 
 def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path) -> None:
     """Show a few images with their labels on the left and the predictions on the right."""
-    classes, rows = predictor.config.classes, []
+    classes = predictor.config.classes
+    rows: list[np.ndarray] = []
     for sample in samples[:: -(-len(samples) // _SHOWN_IMAGES)]:
         height, width = fitted_hw(sample.size_hw, _THUMBNAIL_PX)
         small = read_rgb(sample.path, bands=sample.bands, at_least_px=_THUMBNAIL_PX)
@@ -99,7 +100,7 @@ def plot_predictions(predictor: Predictor, samples: Sequence[Sample], path: Path
             )
             caption = f"{title}: {len(instances)} in {sample.name}"
             ImageDraw.Draw(cell).text((4, _CAPTION_PX - 8), caption, "black", font_for(caption, 15), "ls")
-            row.append(with_legend(cell, "Objects", instances, classes))
+            row.append(np.asarray(with_legend(cell, "Objects", instances, classes)))
         rows.append(np.hstack(row))
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.vstack(rows)).save(path, quality=90)

@@ -39,7 +39,7 @@ def pixel_axes_m(source: Source, points_xy: ArrayLike) -> np.ndarray:
         _reproject(_apply(source, xy + step), source.crs_wkt, _GEOCENTRIC) for step in np.eye(3, 2, -1)
     )
     # R holds the two vectors in the plane that they span.
-    return np.linalg.qr(np.stack([right - corner, below - corner], axis=2), mode="r")
+    return np.linalg.qr(np.stack([right - corner, below - corner], axis=2)).R
 
 
 def pixel_areas_m2(source: Source, points_xy: ArrayLike) -> np.ndarray:

@@ -31,7 +31,8 @@ def read_training_data(
     progress: Progress,
 ) -> TrainingData:
     """Unless `unlabelled` names others, the images to label are those of any workspace among the paths."""
-    datasets, images, home = [], {}, None
+    datasets, home = [], None
+    images: dict[str, Path] = {}
     for path in paths:
         if (workspace := Workspace(path)).state.is_dir():
             dataset, own = _read_workspace(workspace, project_id, unlabelled is None, notes, progress)

@@ -70,7 +70,7 @@ def _check_proportions(image: Sample, results: list[Json], item_index: int | Non
     """Refuse an image that was turned or cropped behind a URL, where no catalog vouches for the pixels."""
     height, width = image.size_hw
     for result in results:
-        drawn_width, drawn_height = result.get("original_width"), result.get("original_height")
+        drawn_width, drawn_height = result.get("original_width", 1), result.get("original_height", 1)
         is_on_image = (result.get("item_index") or 0) == (item_index or 0)
         # The editor writes 1 by 1 for an image that has not loaded yet.
         if is_on_image and all(isinstance(side, int) and side > 1 for side in (drawn_width, drawn_height)):

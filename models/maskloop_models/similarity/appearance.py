@@ -117,7 +117,11 @@ def _raw_cells(features: Features) -> np.ndarray:
 
     lab = features["colours"].astype(np.float32)
     hue = lab[..., 1:] / (np.linalg.norm(lab[..., 1:], axis=2, keepdims=True) + _GREY_CHROMA)
-    levels = [*(on_grid(features[level]) for level in _ENCODED), lab / np.float32(_LAB_UNITS), hue / 2]
+    levels = [
+        *(on_grid(features[level]) for level in _ENCODED),
+        lab / np.array(_LAB_UNITS, np.float32),
+        hue / 2,
+    ]
     return np.dstack(levels).reshape(GRID * GRID, -1)
 
 

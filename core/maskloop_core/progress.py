@@ -1,4 +1,4 @@
-"""How long work reports on itself, without knowing whether a terminal or a status page is listening."""
+"""How long work reports on itself, without knowing whether a terminal or a web page is listening."""
 
 from collections.abc import Callable
 

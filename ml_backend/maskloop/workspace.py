@@ -56,7 +56,7 @@ class ProjectFolder:
         return self.path / "rounds"
 
     def archive(self, format: str) -> Path:
-        """The download that the status page offers."""
+        """The download that the project page offers."""
         return self.path / "exports" / f"{format}.zip"
 
     @property

@@ -14,7 +14,14 @@ from maskloop_core.formats.builder import DatasetBuilder
 from maskloop_core.formats.label_files import not_utf8
 from maskloop_core.images import IMAGE_SUFFIXES, read_size_hw
 from maskloop_core.label_studio.config import PARTLY_LABELLED
-from maskloop_core.label_studio.tasks import FILE_NAME, Task, image_name, unlabelled_reason, with_labels
+from maskloop_core.label_studio.tasks import (
+    FILE_NAME,
+    Task,
+    image_name,
+    note_image_answers,
+    unlabelled_reason,
+    with_labels,
+)
 from maskloop_core.names import reference_path
 
 
@@ -32,6 +39,7 @@ def read(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
                     path = finder.find(reference, near=file)
                     image = Sample(name, path, read_size_hw(path))
                     builder.add(with_labels(image, task, item_index, config=None))
+                    note_image_answers(task, name, builder.notes)
     return _without_stray_prompts(builder.dataset())
 
 

@@ -98,6 +98,15 @@ def find_regions(results: list[Result]) -> list[Region]:
     return [region for entries in entries_by_id.values() if (region := _merged(entries))]
 
 
+def image_answers(results: list[Result]) -> list[tuple[str, str | float]]:
+    """Return the answers that are about the whole image, such as a choice of weather, by their control."""
+    region_ids = {region.result.get("id") for region in find_regions(results)} - {None}
+    loose = [
+        each for each in results if isinstance(each.get("value"), dict) and each.get("id") not in region_ids
+    ]
+    return list(_answers(loose))
+
+
 @contextmanager
 def refusing_malformed_results() -> Iterator[None]:
     try:

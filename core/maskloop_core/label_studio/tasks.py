@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from maskloop_core.dataset import Provenance, Sample, Split
-from maskloop_core.label_studio.config import LabelConfig
+from maskloop_core.label_studio.config import PARTLY_LABELLED, LabelConfig
 from maskloop_core.label_studio.provenance import is_unseen, with_true_origins
-from maskloop_core.label_studio.regions import Result, refusing_malformed_results
+from maskloop_core.label_studio.regions import Result, image_answers, refusing_malformed_results
 from maskloop_core.label_studio.results import chosen_annotation, read_annotation, read_labelled_area
 from maskloop_core.labelled_area import with_area
 from maskloop_core.names import original_name
+from maskloop_core.notes import Notes
 
 Task = dict[str, Any]
 
@@ -32,6 +33,14 @@ def unlabelled_reason(task: Task, *, with_predictions: bool) -> str | None:
     if task.get("predictions"):
         return None if with_predictions else UNREVIEWED
     return "only a draft" if task.get("drafts") or task.get("draft_exists") else "not labelled"
+
+
+def note_image_answers(task: Task, name: str, notes: Notes) -> None:
+    """No dataset format has a place for them."""
+    with refusing_malformed_results():
+        answers = image_answers((chosen_annotation(task) or {}).get("result") or [])
+    for control in dict.fromkeys(control for control, answer in answers if answer != PARTLY_LABELLED):
+        notes.add(f"Not kept: the answer to {control!r}, which is about the whole image", name)
 
 
 def with_labels(image: Sample, task: Task, item_index: int | None, config: LabelConfig | None) -> Sample:

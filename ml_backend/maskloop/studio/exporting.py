@@ -17,7 +17,7 @@ from maskloop.workspace import ProjectKey, Workspace
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.label_studio.config import LabelConfig
-from maskloop_core.label_studio.tasks import image_name, unlabelled_reason
+from maskloop_core.label_studio.tasks import image_name, note_image_answers, unlabelled_reason
 from maskloop_core.names import UniqueNames
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
@@ -118,6 +118,7 @@ def _labelled_images(
             key = f"{task['id']}/{index or 0}"
             try:
                 sample = replace(task_sample(project.images, project.key, task, index, config), name=name)
+                note_image_answers(task, name, notes)
             except UnreadableImageError as error:
                 notes.left_out("unreadable image", error)
                 yield key, error

@@ -86,7 +86,7 @@ def up(
             f"  Label at  {link()}\n"
             f"  Email     {account.email}\n"
             f"  Password  {account.password}\n"
-            f"  Status    {connection.backend_url}/",
+            f"  Project   {connection.backend_url}/",
             file=sys.stderr if as_json else sys.stdout,
             flush=True,
         )

@@ -185,6 +185,18 @@ def test_the_class_and_the_work_outlast_a_reload_and_the_class_the_image(polygon
         editor.up.studio.request("DELETE", f"/api/tasks/{following}/")
 
 
+def test_leaving_before_the_draft_is_saved_asks_first_and_saves_it(polygons, field):
+    with polygons.task(field) as editor:
+        editor.drag(A.box_xyxy)
+        with editor.page.expect_event("dialog") as asked:
+            editor.page.evaluate("setTimeout(() => location.reload())")
+        assert asked.value.type == "beforeunload"
+        with editor.page.expect_response(lambda response: "/drafts" in response.url):
+            asked.value.dismiss()
+        editor.loading_task(editor.page.reload)
+        assert len(objects_in(editor.submit())) == 1
+
+
 def test_a_box_or_a_click_beside_a_region_leaves_it_as_it_is(stream, field):
     with stream.task(field, a=("crop", A)) as editor:
         editor.click(A_XY)  # selected, a polygon could be dragged
@@ -321,6 +333,7 @@ def test_random_gestures_reloads_and_undos_store_what_the_screen_showed(stream, 
         assert objects_in(editor.submit()) == history[place]
 
 
+@pytest.mark.slow
 def test_a_twenty_megapixel_frame_with_500_regions(polygons, tmp_path):
     size_hw = (3648, 5472)
     plants = [disc(150 + 210 * column, 150 + 160 * row, 40) for row in range(21) for column in range(24)]

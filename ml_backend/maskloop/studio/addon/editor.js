@@ -267,6 +267,12 @@ export class Editor {
       .map((region) => region.cleanId);
   }
 
+  /** The editor saves a draft five seconds after a change. Do it now, and say whether one is on its way. */
+  flushDraft() {
+    this.annotation.saveDraftImmediately();
+    return this.annotation.isDraftSaving;
+  }
+
   /** A Submit stops drafts from being saved, even if it is then refused. */
   resumeDrafts() {
     this.#atOnce(() => {

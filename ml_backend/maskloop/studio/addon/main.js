@@ -92,6 +92,7 @@ class AddOn {
     addEventListener("keyup", (event) => this.onModifier(event), true);
     addEventListener("wheel", () => this.session?.hover(), { capture: true, passive: true });
     addEventListener("contextmenu", (event) => this.press && event.preventDefault(), true);
+    addEventListener("beforeunload", (event) => this.onLeaving(event));
   }
 
   /** Keep up with the editor, which is replaced from task to task. Returns the session if it has the pointer. */
@@ -255,6 +256,12 @@ class AddOn {
     session?.hover(
       point && !this.isMarking ? { name: pointerGestures(event).click, points: [point] } : undefined,
     );
+  }
+
+  /** Have the browser ask first, while there is work that no draft holds. @param {BeforeUnloadEvent} event */
+  onLeaving(event) {
+    const { session } = this;
+    if (session?.editor.isOpen && (session.editor.flushDraft() || session.isBusy)) event.preventDefault();
   }
 
   /** @param {boolean} isMarking */

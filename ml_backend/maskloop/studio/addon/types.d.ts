@@ -126,6 +126,8 @@ interface Annotation {
   selectedRegions: Region[];
   isLinkingMode: boolean;
   submissionStarted: number;
+  isDraftSaving: boolean;
+  saveDraftImmediately(): void;
   history: { history: object[]; undoIdx: number };
   relationStore: {
     relations: Relation[];

@@ -162,6 +162,7 @@ def test_merging_carries_labels_and_keeps_the_other_ids(site, demo):
     site.set_classes("orange", "lime", "leaf")
     (task_id,) = site.up.upload(site.id, sample.path)
     saved = annotate(site.studio, task_id, sample)
+    site.studio.request("POST", f"/api/tasks/{task_id}/drafts", json={"result": saved["result"]})
     site.export()
     with pytest.raises(MaskloopError, match="classes merge"):
         site.command("classes", "rename", "orange", "lime")
@@ -172,6 +173,8 @@ def test_merging_carries_labels_and_keeps_the_other_ids(site, demo):
         site.command("classes", "merge", "orange", "lime", "--into", "lime")
     assert site.project.studio.config().classes == ("lime", "leaf")
     assert "orange" not in str(site.task(task_id)["annotations"])
+    (draft,) = site.studio.request("GET", f"/api/tasks/{task_id}/drafts")
+    assert "orange" not in str(draft["result"])
     config = site.studio.project(site.id)["label_config"]
     site.studio.request("POST", f"/api/projects/{site.id}/validate/", json={"label_config": config})
     # An editor that was open all the while still submits the old name.

@@ -1,7 +1,7 @@
 """Renaming and merging a project's classes.
 
 The labelling config records each change, as a label's `formerly` attribute. Whatever still bears an old name,
-such as a draft or an open editor, is read under the new one, so the change is complete once that is saved.
+such as an open editor or an import, is read under the new one, so the change is complete once that is saved.
 """
 
 import json
@@ -37,6 +37,7 @@ def change_classes(
     after = parse_config(xml)
     stored = {before.stored_name(name): after.stored_name(new) for name in old}
     changed = sum(_rename_in_annotations(project, *pair) for pair in stored.items() if pair[0] != pair[1])
+    _rename_in_drafts(project, stored)
     _rename_in_predictions(project, stored)
     return changed
 
@@ -98,6 +99,15 @@ def _rename_in_annotations(project: StudioProject, old: str, new: str) -> int:
     # Or Label Studio's settings page would refuse the config, for lack of the old name.
     project.studio.request("POST", f"/api/projects/{project.key.id}/summary/reset/")
     return changed
+
+
+def _rename_in_drafts(project: StudioProject, names: dict[str, str]) -> None:
+    """The editor shows a region of an unknown class without a name. The SDK lacks both routes."""
+    for task in list(project.tasks.find_all(where("draft_exists", "equal", True), fields="id")):
+        for draft in project.studio.request("GET", f"/api/tasks/{task['id']}/drafts"):
+            results = [_renamed(result, names) for result in draft["result"]]
+            if results != draft["result"]:
+                project.studio.request("PATCH", f"/api/drafts/{draft['id']}/", json={"result": results})
 
 
 def _rename_in_predictions(project: StudioProject, names: dict[str, str]) -> None:

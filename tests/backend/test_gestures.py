@@ -45,6 +45,8 @@ def test_a_box_mends_the_label_that_its_object_has():
         (0, 0), (200, 40)
     )
     assert (masks(merged), merged.remove) == ({"rest": ROW}, ("leaf",))
+    halves = canvas(ROW, plant=("weed", PLANT), rest=("weed", ROW - PLANT)).box((0, 0), (200, 40))
+    assert (list(masks(halves).values()), len(halves.remove)) == ([ROW], 1)
 
 
 @pytest.mark.parametrize(

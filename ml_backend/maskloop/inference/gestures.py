@@ -151,14 +151,22 @@ class Canvas:
         return min(hits, key=lambda id: self.objects[id].mask.area, default=None)
 
     def _parts_of(self, mask: Mask, prompt: Prompt) -> list[str]:
-        """List the objects of the class that lie inside both a box and its mask, the largest first."""
+        """List the objects that lie inside both a box and its mask, the largest first.
+
+        They are of the current class, or else of another whose objects make up the whole mask between them.
+        """
         box = Window(*(round(edge) for corner in prompt.corners_and_points for edge in corner))
         inside = mask.clipped(box)
-        parts = [
-            id
-            for id, each in self.objects.items()
-            if each.label == self.label and each.mask.overlap(inside) >= _INSIDE * each.mask.area
-        ]
+        parts_by_class: dict[str, list[str]] = {}
+        for id, each in self.objects.items():
+            if each.mask.overlap(inside) >= _INSIDE * each.mask.area:
+                parts_by_class.setdefault(each.label, []).append(id)
+        wholes = (
+            ids
+            for ids in parts_by_class.values()
+            if mask.iou(_union(self.objects[id].mask for id in ids)) >= _SAME_OUTLINE_IOU
+        )
+        parts = parts_by_class.get(self.label) or next(wholes, [])
         return sorted(parts, key=lambda id: -self.objects[id].mask.area)
 
     def _owner(self, point: Point, hit: str | None) -> str | None:

@@ -126,6 +126,10 @@ class Workspace:
         """Held by `up` until Label Studio answers and knows where the images are. Workers wait for that."""
         return FileLock(self.state / "starting.lock")
 
+    def command_lock(self) -> FileLock:
+        """Held by a command that starts Label Studio for itself. It will stop it too, so others must wait."""
+        return FileLock(self.state / "command.lock")
+
     def connection(self) -> Connection | None:
         return Connection.load(self.state / "connection.json")
 

@@ -58,6 +58,10 @@ def checked(options: UpOptions, earlier: OwnProject | None, workspace: Workspace
     if options.folder is not None:
         if earlier is None and options.config is None and not options.classes:
             raise MaskloopError(_NEEDS_CLASSES)
+        if earlier and not options.folder.exists():
+            raise MaskloopError(
+                f"{options.folder} does not exist. If you have moved or renamed it, give its new path."
+            )
         if not find_media(options.folder, notes := Notes()):
             cause = f"{options.folder} holds no images; give photos, TIFFs or videos."
             raise MaskloopError(" ".join([cause, *notes.sentences()]))

@@ -25,12 +25,16 @@ def open_project(
     workspace = Workspace(settings.workspace)
     connection = workspace.connection()
     with ExitStack() as stack:
-        if connection and connection.own_studio and not is_running(workspace):
-            progress("Starting the workspace's Label Studio", 0, 0)
-            own = stack.enter_context(start_own_studio(workspace))
-            own.wait_until_ready()
-            connection.label_studio_url = own.account.studio_url
-            workspace.remember(connection)
+        if connection and connection.own_studio:
+            turn = stack.enter_context(workspace.command_lock())
+            if is_running(workspace):
+                turn.release()
+            else:
+                progress("Starting the workspace's Label Studio", 0, 0)
+                own = stack.enter_context(start_own_studio(workspace))
+                own.wait_until_ready()
+                connection.label_studio_url = own.account.studio_url
+                workspace.remember(connection)
         yield StudioAccess(connected(settings, connection)).chosen_project(project_id)
 
 

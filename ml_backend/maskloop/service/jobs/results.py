@@ -176,7 +176,8 @@ def _totals(results: Results, area_column: str) -> list[ClassTotal]:
         total = totals[row["class"]]
         total.count += 1
         total.reviewed += row["provenance"] != Provenance.MODEL
-        total.area += row[area_column] or 0
+    for row in (row for image in results.measured for row in image.summary(results.classes)):
+        totals[row["class"]].area += row[area_column] or 0
     return list(totals.values())
 
 

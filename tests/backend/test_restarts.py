@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import psutil
+import pytest
 
 from maskloop.launch.own_project import OwnProject
 from maskloop.launch.up import with_models
@@ -140,6 +141,7 @@ class Season:
         self.start()
 
 
+@pytest.mark.slow
 def test_whatever_happens_an_export_holds_the_submitted_objects_on_their_pixels(up, tmp_path):
     """Set SEED to try another season."""
     with ExitStack() as stack:

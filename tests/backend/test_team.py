@@ -141,6 +141,7 @@ def test_one_service_builds_the_image_that_the_workers_share(file):
     assert services["worker"]["image"] == services["backend"]["image"]
 
 
+@pytest.mark.slow
 def test_a_burst_of_webhooks_gives_one_round_and_an_unreadable_image_stops_nothing(team, make_project, demo):
     project = make_project(demo.samples[:5])
     team.studio.request(
@@ -155,6 +156,7 @@ def test_a_burst_of_webhooks_gives_one_round_and_an_unreadable_image_stops_nothi
     assert "missing.jpg" in eventually(lambda: "failed" in (page := team.backend.get("/").text) and page)
 
 
+@pytest.mark.slow
 def test_retrieve_predictions_on_500_tasks_returns_and_all_arrive_while_submit_works(team, project):
     studio = team.studio
     url = next(studio.tasks(project.id, project.tasks[-1:]))["data"]["image"]
@@ -177,6 +179,7 @@ def test_retrieve_predictions_on_500_tasks_returns_and_all_arrive_while_submit_w
     assert all(project.versions(ids))
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_round_leaves_the_last_round_serving_and_another_takes_over(team, project):
     def is_our_round(activity):
         return (activity.job.kind, activity.job.project) == (JobKind.QUICK_ROUND, project.folder.key)
@@ -195,6 +198,7 @@ def test_a_worker_killed_in_mid_round_leaves_the_last_round_serving_and_another_
     assert project.learns(1).images == 1
 
 
+@pytest.mark.slow
 def test_changes_made_while_the_backend_and_redis_are_down_count(team, project):
     project.submit(0)
     project.learns(0)
@@ -212,8 +216,11 @@ def test_changes_made_while_the_backend_and_redis_are_down_count(team, project):
     eventually(lambda: project.versions(project.tasks[3:]) == [[f"maskloop-round-{serving.number}"]] * 2)
 
 
+@pytest.mark.slow
 def test_a_full_disk_corrupt_files_and_a_dead_label_studio_cost_only_time(team, project):
     before = project.registry.serving_round()
+    project.sync()
+    eventually(lambda: all(project.versions(project.tasks)))  # so the images are fetched and encoded
     ours = [psutil.Process(team.processes[name].pid) for name in ("backend", "worker1", "worker2")]
     for path in Workspace(team.workspace).embeddings.rglob("*"):
         if path.is_file() and path.stat().st_size > 1000:
@@ -248,6 +255,7 @@ def test_a_full_disk_corrupt_files_and_a_dead_label_studio_cost_only_time(team, 
     assert project.learns(3).number > before.number
 
 
+@pytest.mark.slow
 def test_a_submitted_command_runs_on_a_worker(team, make_project, demo, tmp_path):
     project = make_project(demo.samples[:3])
     for index in range(3):

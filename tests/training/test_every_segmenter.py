@@ -42,7 +42,8 @@ from maskloop_training import deployment
 from tests.file_server import FileServer
 from tests.training.shapes import SIZE_HW, make_shapes
 
-only_once = pytest.mark.parametrize("run", ["alss-yolo-seg"], indirect=True)
+ALSS, YOLO11 = "alss-yolo-seg", pytest.param("improved-yolo11n-seg", marks=pytest.mark.slow)
+only_once = pytest.mark.parametrize("run", [ALSS], indirect=True)
 
 IN_ULTRALYTICS = """
 import sys, numpy, ultralytics
@@ -97,7 +98,7 @@ def trained(labels, tmp_path_factory):
     return train_once
 
 
-@pytest.fixture(params=ARCHITECTURES)
+@pytest.fixture(params=[ALSS, YOLO11, "improved-deeplabv3plus"])
 def run(request, trained):
     return trained(request.param)
 
@@ -158,7 +159,7 @@ def test_int8_needs_the_calibration_or_else_samples_which_may_lie_in_the_run(run
     assert "masks from OpenVINO int8 agree" in maskloop("deploy", copy, "--format", "openvino-int8").stdout
 
 
-@pytest.mark.parametrize("run", ["alss-yolo-seg", "improved-yolo11n-seg"], indirect=True)
+@pytest.mark.parametrize("run", [ALSS, YOLO11], indirect=True)
 def test_ultralytics_finds_our_objects_with_each_deployed_file(run, shapes, tmp_path):
     copy = Run.open(shutil.copytree(run, tmp_path / "run"))
     for file_format in ("onnx", "onnx-fp16", "openvino-int8"):
@@ -189,7 +190,7 @@ def test_onnx_takes_any_batch_and_shape(run):
         np.testing.assert_allclose(found, expected, atol=0.02, rtol=0.01)
 
 
-@pytest.mark.parametrize("run", ["improved-yolo11n-seg"], indirect=True)
+@pytest.mark.parametrize("run", [YOLO11], indirect=True)
 def test_the_model_for_tensorrt_is_float16_except_for_the_spectrum_and_the_sampling(run):
     model = onnx.shape_inference.infer_shapes(onnx.load(deployment.deploy(Run.open(run), "onnx-fp16").path))
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.value_info}
@@ -311,7 +312,8 @@ def test_a_run_can_prelabel_for_label_studio(run, shapes, tmp_path):
     project = Context(settings).project(ProjectKey(1, 1))
     sample = shapes.samples[0]
     with FileServer(tmp_path) as files:
-        task = {"id": 1, "data": {"image": files.publish(sample.name, sample.path.read_bytes())}}
+        url = files.publish(sample.name, sample.path.read_bytes())
+        task = {"id": 1, "data": {"image": url}, "predictions": []}
         prediction = prelabel(project, task, parse_config(label_config(shapes.classes)))
         with pytest.raises(MaskloopError, match="add those classes"):
             prelabel(project, task, parse_config(label_config(["weed"])))

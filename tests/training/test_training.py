@@ -86,6 +86,7 @@ def test_the_papers_yolo_recipes_train_with_background_images_among_the_data(sha
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
 
 
+@pytest.mark.slow
 def test_two_processes_learn_what_one_learns_from_the_same_chunks(shapes, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     settings = replace(QUICK, batch=4, epochs=1, paper_recipe=True)

@@ -66,6 +66,7 @@ def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, 
         assert {row["image"] for row in csv.DictReader(file)} == {f"day 1/{s.name}" for s in written.samples}
 
 
+@pytest.mark.slow
 def test_a_large_folder_is_labelled_with_an_encoder_calibrated_on_it(autolabel, tmp_path, monkeypatch):
     monkeypatch.setattr(calibration, "WORTHWHILE_IMAGES", 3)
     monkeypatch.setattr(calibration, "_IMAGES", 2)

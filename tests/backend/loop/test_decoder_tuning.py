@@ -1,6 +1,8 @@
 from dataclasses import replace
 from functools import partial
 
+import pytest
+
 import maskloop
 from maskloop.loop.decoder_tuning import tune
 from maskloop.loop.registry import Registry
@@ -21,6 +23,7 @@ def test_approved_masks_cannot_judge_the_decoder(encoders, demo, tmp_path):
     assert tune(Registry(tmp_path), approved, encoders) is None
 
 
+@pytest.mark.slow
 def test_a_decoder_that_learns_a_convention_serves_until_a_better_one_comes(
     encoders, demo, tmp_path, monkeypatch, short_rounds
 ):

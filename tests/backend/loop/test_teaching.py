@@ -39,6 +39,7 @@ def train(demo, workspace, tmp_path, short_rounds, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_student_learns_the_teachers_labels_and_neither_sees_the_test_images(
     train, demo, tmp_path, monkeypatch
 ):

@@ -14,6 +14,7 @@ def images(demo, monkeypatch):
     return [Tile(sample.path) for sample in demo.samples[:2]]
 
 
+@pytest.mark.slow
 def test_an_encoder_that_agrees_is_adopted_under_a_new_key(images, tmp_path, capfd):
     sam, folder = load_sam2(device="cpu"), tmp_path / "encoder"
     assert sam.calibrated(folder) is sam

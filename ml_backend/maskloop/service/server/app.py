@@ -64,9 +64,9 @@ def create_app(backend: Backend, model_is_ready: threading.Event) -> FastAPI:
 
     @app.exception_handler(Exception)
     async def apologise(_: Request, error: Exception) -> Response:
-        return _json(
-            {"detail": f"An unexpected {type(error).__name__}; the backend's log has the details."}, 500
-        )
+        cause = isinstance(error, OSError) and error.strerror  # such as a full disk; it holds no path
+        cause = cause or f"An unexpected {type(error).__name__}"
+        return _json({"detail": f"{cause}; the backend's log has the details."}, 500)
 
     app.include_router(page_routes(context, metrics))
     app.include_router(addon_routes.router)

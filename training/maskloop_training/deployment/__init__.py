@@ -101,8 +101,10 @@ def _convert(run: Run, file_format: str, samples: Sequence[Pixels], path: Path) 
 def _agrees(deployed: Deployed, file_format: str) -> bool:
     if deployed.agreement is not None:
         near = deployed.agreement >= MIN_AGREEMENT
-    else:  # int8 agreed on images when it was calibrated, and a pattern lies outside its ranges
-        near = file_format == _INT8 or deployed.drift <= MAX_DRIFT
+    else:
+        # A pattern lies outside a model's ranges, where int8 and bf16 drift more than on images. So it judges
+        # only a file that has no better check: int8 agreed when it was calibrated, and float32 is exact.
+        near = file_format == _INT8 or deployed.error is not None or deployed.drift <= MAX_DRIFT
     return near and (deployed.error or 0) <= MAX_FLOAT32_ERROR
 
 

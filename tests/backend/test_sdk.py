@@ -33,6 +33,7 @@ def sdk_bin(tmp_path):
     return tmp_path / "env/bin"
 
 
+@pytest.mark.slow
 def test_the_official_sdk_serves_clicks_and_fits(up, demo, sdk_bin, tmp_path):
     workspace, sample = tmp_path / "workspace", demo.samples[0]
     env = (

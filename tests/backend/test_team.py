@@ -275,6 +275,7 @@ def test_a_submitted_command_runs_on_a_worker(team, make_project, demo, tmp_path
     assert len(read_dataset(tmp_path / "out").samples) == 3
 
 
+@pytest.mark.slow
 def test_a_project_that_reuses_a_deleted_id_inherits_nothing(team, project, make_project, demo):
     team.studio.request("DELETE", f"/api/projects/{project.id}/")
     settings = team.services["label-studio"]["environment"]
@@ -295,6 +296,7 @@ def test_a_project_that_reuses_a_deleted_id_inherits_nothing(team, project, make
     eventually(project.folder.gone.exists)
 
 
+@pytest.mark.slow
 def test_the_doctor_and_connect_name_label_studios_block_on_private_addresses(
     team, make_project, demo, request
 ):

@@ -252,6 +252,7 @@ def test_a_full_disk_corrupt_files_and_a_dead_label_studio_cost_only_time(team, 
     weights = project.registry.model_folder(before) / "detector.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     team.start("label-studio")
+    eventually(lambda: team.is_healthy("label-studio"), interval_s=1)
     assert project.learns(3).number > before.number
 
 

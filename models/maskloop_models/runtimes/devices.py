@@ -45,7 +45,9 @@ def fast_dtype(device: str | torch.device) -> torch.dtype:
 
     if str(device).startswith("cuda"):
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if str(device) == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    # The first asks the hardware. The second asks oneDNN, which heeds ONEDNN_MAX_CPU_ISA but also emulates.
+    has_bf16 = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if str(device) == "cpu" and has_bf16 else torch.float32
 
 
 def autocast(device: str) -> torch.autocast:

@@ -45,12 +45,14 @@ def evaluate_decoder(decoder: Decoder, examples: Sequence[Example], *, max_objec
     return ClickScores(fmean(clicks), fmean(box_ious))
 
 
-def clicks_needed(decoder: Decoder, features: Features, size_hw: tuple[int, int], truth: Mask) -> int:
+def clicks_needed(
+    decoder: Decoder, features: Features, size_hw: tuple[int, int], truth: Mask, good_iou: float = GOOD_IOU
+) -> int:
     prompt, shown = None, EMPTY_MASK
     for clicks in range(1, MAX_CLICKS):
         prompt = with_next_click(prompt, truth, shown)
         shown = decoder.decode(features, size_hw, [prompt])[0].mask
-        if shown.iou(truth) >= GOOD_IOU:
+        if shown.iou(truth) >= good_iou:
             return clicks
     return MAX_CLICKS
 

@@ -55,11 +55,11 @@ def train(project: Project, job: Job, progress: Progress) -> list[Job]:
             return []
         project.folder.round_requested.unlink(missing_ok=True)
         effort = Effort.THOROUGH if job.kind is JobKind.THOROUGH_ROUND else Effort.QUICK
-        _train(project, state, training_set(tasks, config), encoders, effort, progress)
+        run_round(project, state, training_set(tasks, config), encoders, effort, progress)
     return [Job(kind=JobKind.SYNC, project=project.key)]
 
 
-def _train(
+def run_round(
     project: Project,
     state: TrainingState,
     labelled: Dataset,

@@ -1,7 +1,9 @@
 """What the loop's benchmarks share: the models, a folder that makes them resumable, and the scoring."""
 
 import json
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +14,7 @@ import typer
 
 from maskloop.embeddings import EmbeddingStore, Encoders
 from maskloop.loop.registry import Registry
+from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Sample
 from maskloop_core.files import write_atomically
 from maskloop_core.formats import write_coco_file
@@ -37,6 +40,15 @@ class Bench:
 
     def registry(self, name: str) -> Registry:
         return Registry(self.work / "rounds" / name)
+
+    @contextmanager
+    def workspace(self) -> Iterator[Workspace]:
+        """Yield an empty workspace that shares the embeddings."""
+        with tempfile.TemporaryDirectory() as root:
+            (workspace := Workspace(Path(root))).cache.mkdir()
+            (embeddings := self.work.resolve() / "embeddings").mkdir(parents=True, exist_ok=True)
+            workspace.embeddings.symlink_to(embeddings)
+            yield workspace
 
     def once(self, name: str, measure: Callable[[], Any]) -> Any:
         file = self.work / "results" / f"{name}.json"
@@ -73,7 +85,7 @@ class Bench:
         return self.once(name, measure)
 
 
-def first(dataset: Dataset, count: int) -> Dataset:
+def first(dataset: Dataset, count: int | None) -> Dataset:
     return replace(dataset, samples=dataset.samples[:count])
 
 

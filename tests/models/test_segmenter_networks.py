@@ -97,12 +97,15 @@ def test_alss_matches_every_row_of_table_1():
 )
 def test_a_yolo_baseline_computes_what_ultralytics_own_model_does(name, config):
     ours = build(name, 3, "baseline").eval()
+    from ultralytics import __version__ as release
     from ultralytics.nn.tasks import SegmentationModel, yaml_model_load
 
     settings = yaml_model_load(f"{config}n-seg.yaml")
     if config == "yolov8":
         settings["scales"]["n"] = [0.33, 0.16, 1024]
     stock = SegmentationModel(settings, nc=3, verbose=False)
+    if release == "8.4.123":  # the Macs' release, whose parser drops an activation that both models have
+        stock.model[9].cv1.act = torch.nn.SiLU()
     stock.load_state_dict(ours.state_dict())
     images = torch.rand(2, 3, 64, 96)
     # In training mode, since with fresh BatchNorm statistics the signal fades before it reaches the head.

@@ -11,7 +11,6 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from maskloop.records import Record
-from maskloop_core.errors import MaskloopError
 
 _MESSAGES_PER_TOPIC = 20
 _LISTED = 50
@@ -42,7 +41,7 @@ class Problems:
             return
         if (more := len(shown) - _MESSAGES_PER_TOPIC) > 1:
             shown[_MESSAGES_PER_TOPIC:] = [f"{more:,} more problems are like these."]
-        earlier = _read(self._path(topic))
+        earlier = _Topic.load_if_sound(self._path(topic))
         since = {problem.message: problem.since for problem in earlier.problems} if earlier else {}
         if list(since) != shown:
             problems = [Problem(message=each, since=since.get(each, datetime.now(UTC))) for each in shown]
@@ -54,7 +53,7 @@ class Problems:
             self._path(topic).unlink()
 
     def by_topic(self) -> dict[str, list[Problem]]:
-        topics = map(_read, sorted(self.folder.glob("[!.]*.json")))
+        topics = map(_Topic.load_if_sound, sorted(self.folder.glob("[!.]*.json")))
         return {each.topic: each.problems for each in topics if each}
 
     def current(self) -> list[Problem]:
@@ -64,14 +63,6 @@ class Problems:
 
     def _path(self, topic: str) -> Path:
         return self.folder / f"{hashlib.sha256(topic.encode()).hexdigest()[:16]}.json"
-
-
-def _read(path: Path) -> _Topic | None:
-    """A damaged note must not itself become a problem."""
-    try:
-        return _Topic.load(path)
-    except MaskloopError:
-        return None
 
 
 def listed(problems: Iterable[Problem]) -> list[Problem]:

@@ -25,5 +25,13 @@ class Record(BaseModel):
                 f"{path} is damaged or comes from a newer maskloop; restore it or upgrade maskloop."
             ) from None
 
+    @classmethod
+    def load_if_sound(cls, path: Path) -> Self | None:
+        """For a record that will be made again: a damaged one counts as absent."""
+        try:
+            return cls.load(path)
+        except MaskloopError:
+            return None
+
     def save(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=1).encode(), private=self.private)

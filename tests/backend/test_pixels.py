@@ -21,11 +21,12 @@ from maskloop.workspace import Connection, Workspace
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.progress import silent
+from tests.green import GreenFinder
 from tests.rasters import UTM, write_raster
 from tests.shapes import scene
 from tests.studio_client import StudioClient
 from tests.videos import write_video
-from tests.workspaces import copy_database, draw, exported, pixels, save_photo, save_photos, shown
+from tests.workspaces import copy_database, draw, exported, pixels, run, save_photo, save_photos, shown
 
 
 @dataclass
@@ -197,6 +198,20 @@ def test_missing_photos_do_not_gut_an_export(lab, tmp_path):
         lab.exported(tmp_path / "out")
     assert (tmp_path / "out" / "maskloop.json").stat().st_ino == manifest.st_ino
     assert lab.exported(tmp_path / "out", "--skip-missing") == labels
+
+
+def test_missing_photos_do_not_shorten_a_count(lab, tmp_path, monkeypatch):
+    photos = save_photos(tmp_path / "photos", [1, 2])
+    lab.up(photos[0].parent)
+    lab.label(photos[0])
+    photos[1].unlink()
+    monkeypatch.setattr("maskloop.load", lambda *_, **__: GreenFinder())
+    predict = ("predict", lab.workspace.root, "--project", lab.project_id, "--out", tmp_path / "out")
+
+    with pytest.raises(MaskloopError, match=r"Nothing is counted.* 1 of the 2 .*DJI_0002.JPG is missing"):
+        run(*predict)
+    assert not (tmp_path / "out").exists()
+    assert "1 instances in 1 images" in run(*predict, "--skip-missing")
 
 
 def test_a_raster_keeps_its_tasks_through_new_tags_and_its_bands_through_a_bare_start(lab, tmp_path):

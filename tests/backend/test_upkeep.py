@@ -11,7 +11,9 @@ from maskloop.launch.reaching import connect_existing
 from maskloop.service.context import Context
 from maskloop.service.job import Job, JobKind
 from maskloop.service.prelabelling import prelabel
+from maskloop.service.results.survey import Survey
 from maskloop.service.status.report import read_status
+from maskloop.service.status.summary import LabelSummary
 from maskloop.service.worker import Worker
 from maskloop.settings import load_settings
 from maskloop.studio.access import StudioAccess
@@ -261,6 +263,17 @@ def test_problems_are_listed_together_and_go_as_they_are_solved(site, demo, tmp_
     assert f"task {torn}" in problem
     for download in site.workspace.downloads.iterdir():
         download.write_bytes(jpeg)
+    assert site.problems() == []
+
+
+def test_damaged_records_stop_no_sync_and_a_damaged_survey_is_named(site):
+    folder = site.project.folder
+    for path in (survey := Survey.path(folder), folder.trained, LabelSummary.path(folder)):
+        path.write_text('{"version": 1, "cla')
+    (problem,) = site.problems()
+    assert f"corrected totals (1): {survey} is damaged" in problem
+    assert site.problems() == [problem]
+    survey.unlink()
     assert site.problems() == []
 
 

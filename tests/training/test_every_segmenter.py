@@ -245,8 +245,10 @@ def test_evaluate_reports_the_papers_metrics_and_admits_to_training_images(run, 
 
 @only_once
 def test_evaluate_leaves_out_training_images_when_there_are_others(run, labels, tmp_path):
-    write_coco_file(make_shapes(tmp_path, count=2, seed=1), tmp_path / "new.json")
-    maskloop("evaluate", run, "--data", labels, "--data", tmp_path / "new.json", "--out", tmp_path)
+    write_coco_file(new := make_shapes(tmp_path, count=3, seed=1), tmp_path / "new.json")
+    (lost := new.samples[0].path).unlink()
+    result = maskloop("evaluate", run, "--data", labels, "--data", tmp_path / "new.json", "--out", tmp_path)
+    assert any(line.startswith("Left out") and lost.name in line for line in result.stderr.splitlines())
     assert json.loads((tmp_path / "metrics.json").read_text())["images"] == 2
 
 

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption, WorkspaceOption
+from maskloop.cli.options import (
+    ClassFieldOption,
+    ImagesOption,
+    MasksOption,
+    ProjectOption,
+    SkipMissingOption,
+    WorkspaceOption,
+)
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.terminal import progress_on_stderr
 from maskloop_core.geo.bands import parse_bands
@@ -51,9 +58,7 @@ def export(
     model_labels: ModelLabelsOption = False,
     boxes_to_masks: BoxesOption = False,
     plots: PlotsOption = None,
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Export even though some labelled images are missing.")
-    ] = False,
+    skip_missing: SkipMissingOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Write a Label Studio project's submitted labels and their images as a training dataset."""

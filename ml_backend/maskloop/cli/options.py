@@ -24,6 +24,9 @@ MasksOption = Annotated[
         "--masks", metavar="MEANING", help="What mask images hold, such as 1=crop,2=weed or instances=tree."
     ),
 ]
+SkipMissingOption = Annotated[
+    bool, typer.Option("--skip-missing", help="Go on although some of the project's images cannot be read.")
+]
 ProjectOption = Annotated[
     int | None,
     typer.Option(

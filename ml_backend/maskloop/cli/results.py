@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption
+from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption, SkipMissingOption
 from maskloop.cli.rasters import BandsOption, PlotsOption
 from maskloop.cli.segmenters import RuntimeOption
 from maskloop.cli.terminal import progress_on_stderr
@@ -74,6 +74,7 @@ def predict(
     plots: PlotsOption = None,
     bands: BandsOption = None,
     project: ProjectOption = None,
+    skip_missing: SkipMissingOption = False,
 ) -> None:
     """Label every image, and write counts, sizes, maps and overlays. Run it again to resume."""
     import maskloop
@@ -95,7 +96,7 @@ def predict(
     labelled, cache, report = Dataset((), ()), out / _UNFINISHED, None
     with progress_on_stderr() as progress:
         if is_workspace:
-            labelled, own, report = _read_project(model, project, not images, notes, progress)
+            labelled, own, report = _read_project(model, project, not images, skip_missing, notes, progress)
             sources, cache = sources or own, workspace.predictions
         labelling = label_everything(
             loaded, sources, out, cache, options, labelled, notes=notes, progress=progress
@@ -152,7 +153,12 @@ def measure(
 
 
 def _read_project(
-    root: Path, project_id: int | None, with_images: bool, notes: Notes, progress: Progress
+    root: Path,
+    project_id: int | None,
+    with_images: bool,
+    skip_missing: bool,
+    notes: Notes,
+    progress: Progress,
 ) -> "tuple[Dataset, dict[str, Path], SurveyReport | None]":
     """Return people's labels and, if asked, the project's images and what its survey says of them."""
     from maskloop.launch.reaching import open_project
@@ -170,7 +176,12 @@ def _read_project(
         if not with_images:
             return training_set(tasks, config), {}, None
         inventory = take_inventory(project, config, notes, progress)
-    survey = Survey.load(Survey.path(Workspace(root).project(project.key)))
+    if (missing := sum(not names for names in inventory.names.values())) and not skip_missing:
+        raise MaskloopError(
+            f"Nothing is counted, since {missing:,} of the {len(inventory.names):,} images cannot be read; "
+            f"--skip-missing counts the others. {' '.join(notes.sentences())}"
+        )
+    survey = Survey.read(Workspace(root).project(project.key), notes)
     return (
         training_set(tasks, config),
         inventory.paths,

@@ -129,6 +129,7 @@ def evaluate(
             class_field=class_field,
             masks=masks,
             bands=parse_bands(bands),
+            notes=notes,
             progress=progress,
         )
         samples = report.evaluation_samples(trained, dataset, Split(split) if split else None, notes)

@@ -5,7 +5,6 @@ import os
 import posixpath
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from maskloop.records import Record
 from maskloop.studio.catalog import TILES_FOLDER, Catalog, Shown
 from maskloop.studio.fingerprint import fingerprint
 from maskloop.workspace import Workspace
-from maskloop_core.errors import MaskloopError, UnreadableImageError
+from maskloop_core.errors import UnreadableImageError
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geo.viewable import viewable_images
 from maskloop_core.images.gathering import find_media
@@ -42,9 +41,7 @@ class _Scanned(Record):
 def scan(workspace: Workspace, links: Sequence[str], bands: Bands, progress: Progress) -> list[list[Shown]]:
     """Return what each linked folder shows: photographs, rasters as tiles and videos as frames."""
     root, memory = workspace.served_images.absolute(), workspace.cache / "scanned.json"
-    earlier, now, notes = _Scanned(), _Scanned(), Notes()
-    with suppress(MaskloopError):
-        earlier = _Scanned.load(memory) or earlier
+    earlier, now, notes = _Scanned.load_if_sound(memory) or _Scanned(), _Scanned(), Notes()
     folders: list[list[Shown]] = []
     for link in links:
         sources = _sources(workspace, link, notes)

@@ -7,7 +7,6 @@ from pathlib import Path
 from maskloop.records import Record
 from maskloop.service.job import Job
 from maskloop.workspace import Workspace
-from maskloop_core.errors import MaskloopError
 
 
 class Failure(Record):
@@ -22,10 +21,10 @@ class Failures:
         self._folder = workspace.state / "failures"
 
     def all(self) -> list[Failure]:
-        return [failure for path in sorted(self._folder.glob("[!.]*.json")) if (failure := _read(path))]
+        return list(filter(None, map(Failure.load_if_sound, sorted(self._folder.glob("[!.]*.json")))))
 
     def record(self, job: Job, message: str) -> None:
-        earlier = _read(self._path(job))
+        earlier = Failure.load_if_sound(self._path(job))
         attempts = earlier.attempts + 1 if earlier else 1
         with suppress(OSError):  # the failure may be a full disk
             Failure(job=job, attempts=attempts, at=datetime.now(UTC), message=message).save(self._path(job))
@@ -35,10 +34,3 @@ class Failures:
 
     def _path(self, job: Job) -> Path:
         return self._folder / f"{job.name}.json"
-
-
-def _read(path: Path) -> Failure | None:
-    try:
-        return Failure.load(path)
-    except MaskloopError:
-        return None

@@ -59,7 +59,7 @@ def label_all(project: Project, job: Job, progress: Progress) -> list[Job]:
 def draw_checks(project: Project, job: Job, progress: Progress) -> list[Job]:
     """Begin a survey, or lengthen one whose checks are done. It is never drawn again for a better result."""
     config = project.studio.config()
-    survey = Survey.load(Survey.path(project.folder))
+    survey = Survey.load_if_sound(Survey.path(project.folder))
     report = report_survey(project, config, project.studio.labels(config, progress))
     if survey is None or report is None or report.is_outdated:
         tallies = ProjectTallies.load(current_results(project, progress) / PAGE_FOLDER / "tallies.json")
@@ -75,7 +75,10 @@ def draw_checks(project: Project, job: Job, progress: Progress) -> list[Job]:
 def report_survey(
     project: Project, config: LabelConfig, tasks: Sequence[LabelledTask]
 ) -> SurveyReport | None:
-    if (survey := Survey.load(Survey.path(project.folder))) is None:
+    """Return what the checks say. A damaged survey is listed as a problem until it is replaced."""
+    survey = Survey.read(project.folder, notes := Notes())
+    project.folder.problems.report("survey", notes.sentences())
+    if survey is None:
         return None
     return survey.report(
         config.classes, tasks, {task["id"] for task in project.studio.tasks.find_all(fields="id")}
@@ -101,7 +104,7 @@ def current_results(project: Project, progress: Progress) -> Path:
             config = project.studio.config()
             tasks = project.studio.labels(config, progress, thorough=True)
             stamp = results_stamp(labels_stamp(config, tasks, count_tasks(project.studio)), version, choices)
-            earlier = Findings.load(Findings.path(folder))
+            earlier = Findings.load_if_sound(Findings.path(folder))
             # An image that was left out may be back.
             if earlier is None or earlier.stamp != stamp or earlier.lacks_images:
                 with staged(folder) as aside:

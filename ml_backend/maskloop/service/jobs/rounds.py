@@ -26,7 +26,7 @@ def read_training_state(
         annotations={task.id: task.annotation for task in tasks if task.samples},
         has_objects=any(sample.instances for sample in labelled.samples),
         changed_at=max((datetime.fromisoformat(task.changed_at) for task in tasks), default=None),
-        trained=Trained.load(project.folder.trained) or Trained(),
+        trained=Trained.load_if_sound(project.folder.trained) or Trained(),
         recipe=_recipe(project, labelled.classes, encoders),
         serving=_serving(project),
         requested=project.folder.round_requested.exists(),

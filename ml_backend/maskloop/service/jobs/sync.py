@@ -21,7 +21,6 @@ from maskloop.service.status.summary import LabelSummary
 from maskloop.studio.inventory import count_tasks
 from maskloop.studio.labels import LabelledTask
 from maskloop.studio.project_settings import ProjectSettings
-from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -76,17 +75,16 @@ def _summary(
     project: Project, settings: ProjectSettings, tasks: list[LabelledTask], untouched: int
 ) -> LabelSummary:
     summary = LabelSummary.of(settings.title, settings.config, tasks, count_tasks(project.studio), untouched)
-    summary.model_version, earlier = model_version(project), None
-    with suppress(MaskloopError):  # this one replaces a damaged one
-        earlier = LabelSummary.load(LabelSummary.path(project.folder))
+    summary.model_version = model_version(project)
+    earlier = LabelSummary.load_if_sound(LabelSummary.path(project.folder))
     if earlier and earlier.stamp == summary.stamp:
         summary.idle_request_at = earlier.idle_request_at
     if (survey := Survey.path(project.folder)).exists():
         summary.survey_stamp = f"{summary.stamp} {survey.stat().st_mtime_ns}"
-        if earlier and earlier.survey_stamp == summary.survey_stamp:
-            summary.survey = earlier.survey
-        else:
-            summary.survey = report_survey(project, settings.config, tasks)
+    if earlier and earlier.survey_stamp == summary.survey_stamp:
+        summary.survey = earlier.survey
+    else:
+        summary.survey = report_survey(project, settings.config, tasks)
     return summary
 
 

@@ -24,7 +24,7 @@ def follow_labels(project: Project, tasks: Sequence[LabelledTask], config: Label
     The caller holds the training lock.
     """
     project.registry.rename_classes(dict(config.renames))
-    trained = Trained.load(project.folder.trained) or Trained()
+    trained = Trained.load_if_sound(project.folder.trained) or Trained()
     learned = {stamp.partition(" ")[0] for stamp in trained.annotations.values()}
     if learned and learned.isdisjoint(task.annotation.partition(" ")[0] for task in tasks):
         if kept := project.registry.start_afresh():

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from maskloop.records import Record
 from maskloop.studio.labels import LabelledTask
 from maskloop.workspace import ProjectFolder
+from maskloop_core.notes import Notes
 from maskloop_core.reports.estimates import LEAST_CHECKS, Estimate, checks_to_halve, estimate_class
 from maskloop_core.reports.tables import write_table
 from maskloop_core.reports.tallies import Tally
@@ -100,6 +101,16 @@ class Survey(Record):
     @classmethod
     def path(cls, project: ProjectFolder) -> Path:
         return project.path / "survey.json"
+
+    @classmethod
+    def read(cls, project: ProjectFolder, notes: Notes) -> Self | None:
+        survey = cls.load_if_sound(path := cls.path(project))
+        if survey is None and path.exists():
+            notes.left_out(
+                "the corrected totals",
+                f"{path} is damaged or from a newer maskloop; restore it, or press Draw images to check",
+            )
+        return survey
 
     @classmethod
     def draw(cls, classes: tuple[str, ...], tallies: Tallies, labelled: Collection[int]) -> Self:

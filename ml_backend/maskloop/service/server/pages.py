@@ -102,8 +102,8 @@ def page_routes(context: Context, metrics: Metrics) -> APIRouter:
         """Serve an archive that is up to date, or that was begun `since` the caller asked for it."""
         folder = known(project)
         made, labels = (
-            Download.load(Download.path(folder, kind)),
-            LabelSummary.load(LabelSummary.path(folder)),
+            Download.load_if_sound(Download.path(folder, kind)),
+            LabelSummary.load_if_sound(LabelSummary.path(folder)),
         )
         current = labels and download_stamp(folder, kind, labels.stamp, labels.model_version)
         if made is None or not (made.stamp == current if since is None else made.started_s >= since):

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -45,11 +44,10 @@ class Heartbeat(Record):
     def of_living_workers(cls, workspace: Workspace) -> list[Self]:
         living = []
         for path in sorted(workspace.state.glob("workers/[!.]*.json")):
-            with suppress(MaskloopError):  # a damaged one is as good as silence
-                if (beat := cls.load(path)) and _now() - beat.at < _SILENCE_OF_THE_DEAD:
-                    living.append(beat)
-                    continue
-            path.unlink(missing_ok=True)
+            if (beat := cls.load_if_sound(path)) and _now() - beat.at < _SILENCE_OF_THE_DEAD:
+                living.append(beat)
+            else:
+                path.unlink(missing_ok=True)
         return living
 
 

@@ -46,9 +46,9 @@ def _page(
 ) -> ProjectPage:
     folder, labels = workspace.project(ProjectKey.parse(status.key)), status.labels
     own = [each for each in jobs if each.job.project == folder.key]
-    choices, findings = Choices.of(folder), Findings.load(Findings.path(results_folder(folder)))
+    choices, findings = Choices.of(folder), Findings.load_if_sound(Findings.path(results_folder(folder)))
     asked_at = labels.idle_request_at if labels else None
-    made = {kind: Download.load(Download.path(folder, kind)) for kind in DOWNLOAD_KINDS}
+    made = {kind: Download.load_if_sound(Download.path(folder, kind)) for kind in DOWNLOAD_KINDS}
     return ProjectPage(
         status=status,
         editor_url=f"{studio_url}/projects/{status.id}/data",

@@ -91,7 +91,7 @@ def _project_status(
         id=project.key.id,
         key=str(project.key),
         activities=[activity for activity in activities if activity.job.project == project.key],
-        labels=LabelSummary.load(LabelSummary.path(project)),
+        labels=LabelSummary.load_if_sound(LabelSummary.path(project)),
         rounds=registry.rounds(),
         serving=serving.number if serving else None,
         exports={

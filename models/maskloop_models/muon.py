@@ -1,6 +1,7 @@
 """The Muon optimiser, which trains the default detector and the segmenters."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,24 +32,33 @@ class Muon(Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            by_shape = defaultdict(list)  # small products cost less together
             for kernel in group["params"]:
-                if kernel.grad is None:
-                    continue
-                if not (state := self.state[kernel]):
-                    state["mean"] = torch.zeros_like(kernel)
-                state["mean"].lerp_(kernel.grad, 1 - group["momentum"])
-                matrix = kernel.grad.lerp(state["mean"], group["momentum"]).flatten(1)
-                update = orthogonalised(matrix.to(self._dtype)).reshape(kernel.shape)
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.add_(update, alpha=-group["lr"] * 0.2 * math.sqrt(max(matrix.shape)))
+                if kernel.grad is not None:
+                    by_shape[kernel.shape].append(kernel)
+            for kernels in by_shape.values():
+                self._update(kernels, group["lr"], group["momentum"], group["weight_decay"])
+
+    def _update(self, kernels: list[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
+        directions = []
+        for kernel in kernels:
+            assert kernel.grad is not None
+            if not (state := self.state[kernel]):
+                state["mean"] = torch.zeros_like(kernel)
+            state["mean"].lerp_(kernel.grad, 1 - momentum)
+            directions.append(kernel.grad.lerp(state["mean"], momentum).flatten(1))
+        updates = orthogonalised(torch.stack(directions).to(self._dtype))
+        for kernel, update in zip(kernels, updates, strict=True):
+            kernel.mul_(1 - lr * weight_decay)
+            kernel.add_(update.reshape(kernel.shape), alpha=-lr * 0.2 * math.sqrt(max(update.shape)))
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Bring all singular values near 1, by five of Muon's quintic Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    x = matrix / matrix.norm().clamp(min=1e-7)
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Bring all singular values of (B, M, N) near 1, by five of Muon's quintic Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
     return x

@@ -150,4 +150,4 @@ def test_the_alss_schedule_is_the_papers(epoch, rate, momentum):
 def test_muons_step_keeps_the_gradients_directions_at_about_unit_length(shape):
     gradient = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(gradient, full_matrices=False)
-    assert (left.T @ orthogonalised(gradient) @ right.T - torch.eye(16)).abs().max() < 0.35
+    assert (left.T @ orthogonalised(gradient[None])[0] @ right.T - torch.eye(16)).abs().max() < 0.35

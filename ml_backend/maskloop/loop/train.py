@@ -39,7 +39,7 @@ class _Budget(NamedTuple):
     variants: int
 
 
-_BUDGETS = {Effort.QUICK: _Budget(0.35, 96, 0), Effort.THOROUGH: _Budget(1.0, 192, 64)}
+_BUDGETS = {Effort.QUICK: _Budget(0.24, 96, 0), Effort.THOROUGH: _Budget(1.0, 192, 64)}
 _TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
 _TILES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
 _VAL_TILES = 48

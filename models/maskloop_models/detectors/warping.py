@@ -39,6 +39,15 @@ class Warp:
         )
         return F.grid_sample(values.float(), source[None], mode, align_corners=False)
 
+    def cells(self, values: Tensor) -> Tensor:
+        """Do what `grid` does to (S, S, C) values, as two matrix products, whose gradient is as cheap."""
+        side = len(values)
+        steps = (torch.arange(side) + 0.5) * 2 / side - 1
+        sources = steps * self.matrix.sum(dim=1, keepdim=True) + self.offset[:, None]
+        across, down = (1 - (sources[..., None] - steps).abs() * side / 2).clamp(min=0).to(values.dtype)
+        warped = across @ (down @ values.flatten(1)).view_as(values)
+        return warped if self.matrix[0, 0] else warped.transpose(0, 1).contiguous()
+
     def boxes(self, boxes_xyxy: Tensor) -> Tensor:
         """Warp (N, 4) boxes on the unit square, and clip them to it."""
         corners = (boxes_xyxy.view(-1, 2, 2) * 2 - 1 - self.offset) @ self.matrix.inverse().T

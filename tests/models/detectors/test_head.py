@@ -9,6 +9,7 @@ from maskloop_core.dataset import Instance, Provenance
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images.tiles import Tile
 from maskloop_models.detectors.head.network import Maps, cell_centres_xy
+from maskloop_models.detectors.head.pasting import Embedded, pasted
 from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss
 from maskloop_models.detectors.interface import TileSample, sample_order
@@ -39,6 +40,21 @@ def test_a_warp_moves_boxes_with_their_pixels(seed):
     targets = Targets.of(tile_sample(Window(200, 90, 330, 160), size_hw=(300, 500)))
     warped = targets.warped(Warp.draw(random.Random(seed)))
     assert torch.allclose(masks_to_boxes(warped.owners[None]), warped.boxes_xyxy * 256, atol=2.5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_cells_are_warped_as_pixels_are(seed):
+    warp, values = Warp.draw(random.Random(seed)), torch.rand(16, 16, 3, generator=torch.manual_seed(seed))
+    as_pixels = warp.grid(values.permute(2, 0, 1)[None])[0].permute(1, 2, 0)
+    assert torch.allclose(warp.cells(values), as_pixels, atol=1e-4)
+
+
+def test_pasted_objects_bring_their_cells_and_hide_what_lies_below():
+    ground = Embedded(torch.zeros(64, 64, 1), Targets.of(tile_sample(LEFT, APART, partial=True)))
+    source = Embedded(torch.ones(64, 64, 1), Targets.of(tile_sample(over := Window(16, 8, 40, 24))))
+    cells, targets = pasted(ground, source, random.Random(1))
+    assert (targets.boxes_xyxy * 64).tolist() == [[8, 8, 16, 24], list(APART), list(over)]
+    assert cells[over.slices].sum() == cells.sum() == targets.labelled_area.sum() / 16 == 24 * 16
 
 
 @pytest.mark.parametrize("partial", [False, True])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from maskloop_core.progress import Progress
 from maskloop_models.detectors.head.classifier import Classifier, pool
 from maskloop_models.detectors.head.network import HeadNetwork
+from maskloop_models.detectors.head.pasting import Embedded, pasted
 from maskloop_models.detectors.head.proposals import propose
 from maskloop_models.detectors.head.targets import Targets, loss
 from maskloop_models.detectors.interface import (
@@ -28,7 +29,8 @@ from maskloop_models.sam2.records import GRID
 
 _FULL_STEPS = 1000
 _STANDARDISING_TILES = 16
-_KEPT_SHARE = 0.4  # of the earlier weights: averaging steadies a detector that is trained a little at a time
+_PASTING_CHANCE, _PASTING_UNTIL = 0.5, 0.9  # the last steps see tiles as they are
+_KEPT_SHARE = 0.3  # of the earlier weights: averaging steadies a detector that is trained a little at a time
 
 
 class HeadDetector(nn.Module):
@@ -96,16 +98,20 @@ class HeadDetector(nn.Module):
         kernels = network.kernels()
         others = [parameter for parameter in network.parameters() if all(parameter is not k for k in kernels)]
         optimisers = [
-            Muon(kernels, lr=7.2e-3, weight_decay=0.208, momentum=0.9, dtype=fast_dtype("cpu")),
+            Muon(kernels, lr=9e-3, weight_decay=0.2, momentum=0.85, dtype=fast_dtype("cpu")),
             torch.optim.AdamW(others, lr=3e-3, weight_decay=0.05, betas=(0.9, 0.99), fused=True),
         ]
+        last = None
         for step, index in zip(range(steps), sample_order(samples, rng), strict=False):
             progress("Training the detector", step, steps)
             warp = Warp.draw(rng)
             with autocast("cpu"):
-                embedded = network.embed(read(samples[index].tile))
-                maps = network(warp.grid(embedded).to(embedded.dtype, memory_format=torch.channels_last))
-            loss(maps, targets[index].warped(warp), network.centres_xy).backward()
+                cells = warp.cells(network.embed(read(samples[index].tile)))
+                tile = shown = Embedded(cells, targets[index].warped(warp))
+                if last and step < _PASTING_UNTIL * steps and rng.random() < _PASTING_CHANCE:
+                    shown = pasted(tile, last, rng)
+                maps, last = network(shown.cells), tile
+            loss(maps, shown.targets, network.centres_xy).backward()
             nn.utils.clip_grad_norm_(network.parameters(), 2, foreach=True)
             for optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * rate_factor(step, steps)

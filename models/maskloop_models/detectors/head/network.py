@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +14,8 @@ from maskloop_models.sam2.records import GRID
 FINE = 4  # pixels along a cell, in a map of which object each pixel belongs to
 _WIDTH = 48
 _LEVELS = 4
-_CHANNEL_DROPOUT = 0.3
+_FIRST_GAIN = 2  # a short schedule has no time to grow the blocks' share of the signal
+_CHANNEL_DROPOUT = 0.2
 
 
 class Maps(NamedTuple):
@@ -55,12 +57,13 @@ class HeadNetwork(nn.Module):
         return [block.kernel for block in self.modules() if isinstance(block, _Block)]
 
     def embed(self, features: Features) -> Tensor:
-        """Blend both encoders' features into (1, width, 64, 64), which is cheap to warp."""
-        patches = self.patches(torch.tensor(features["patches"]))
-        return self.coarse(torch.tensor(features["coarse"])) + F.interpolate(patches, size=GRID)
+        """Blend both encoders' features into (64, 64, width), which is cheap to warp."""
+        coarse, patches = self.coarse(features["coarse"]), self.patches(features["patches"])
+        step = GRID // len(patches)
+        return (coarse.view(-1, step, len(patches), step, _WIDTH) + patches[:, None, :, None]).view_as(coarse)
 
-    def forward(self, x: Tensor) -> Maps:
-        skips = []
+    def forward(self, embedded: Tensor) -> Maps:
+        x, skips = embedded[None].permute(0, 3, 1, 2), []
         for level, block in enumerate(self.down):
             x = block(F.avg_pool2d(x, 2) if level else x)
             skips.append(x)
@@ -88,11 +91,11 @@ class _Projection(nn.Linear):
         std, self.mean = torch.std_mean(torch.cat(list(grids)).flatten(0, 1).float(), dim=0)
         self.scale = 1 / std.clamp(min=1e-2)
 
-    def forward(self, grid: Tensor) -> Tensor:
+    def forward(self, grid: np.ndarray) -> Tensor:
         weight = self.weight * F.dropout(self.scale, _CHANNEL_DROPOUT, self.training)
         bias = self.bias - (weight * self.mean).sum(dim=1)
-        grid = grid if torch.is_autocast_enabled("cpu") else grid.float()
-        return F.linear(grid, weight, bias)[None].permute(0, 3, 1, 2)
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+        return F.linear(torch.tensor(grid, dtype=dtype), weight, bias)
 
 
 class _Block(nn.Module):
@@ -102,6 +105,7 @@ class _Block(nn.Module):
         super().__init__()
         self.kernel = nn.Parameter(nn.Linear(3 * 3 * _WIDTH, _WIDTH).weight.data)
         self.norm = nn.GroupNorm(4, _WIDTH)
+        nn.init.constant_(self.norm.weight, _FIRST_GAIN)
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.kernel.view(_WIDTH, 3, 3, _WIDTH).permute(0, 3, 1, 2)

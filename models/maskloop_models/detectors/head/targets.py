@@ -40,7 +40,7 @@ class Targets:
 
     def warped(self, warp: Warp) -> Targets:
         def moved(grid: Tensor) -> Tensor:
-            return warp.grid(grid[None, None], "nearest")[0, 0]
+            return warp.grid(grid[None, None], "nearest")[0, 0].to(grid.dtype)
 
         area = None if self.labelled_area is None else moved(self.labelled_area)
         return Targets(moved(self.owners), warp.boxes(self.boxes_xyxy), area)

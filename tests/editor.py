@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from maskloop.studio.addon import SCRIPTS_ROUTE
 from maskloop.studio.addon.links import label_url
 
+GESTURE_REQUESTS = "**/interactive-annotating?gesture"
 _PATIENCE_MS = 120_000
 _ANNOTATION = "Htx.annotationStore.selected"
 _IMAGE = f"{_ANNOTATION}?.names.get('image')"

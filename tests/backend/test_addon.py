@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from maskloop.studio.addon.links import label_url
 from maskloop.studio.templates import label_config
 from maskloop_core.geometry.pieces import grown
-from tests.editor import Editor, StockEditor, new_page
+from tests.editor import GESTURE_REQUESTS, Editor, StockEditor, new_page
 from tests.field import (
     A_XY,
     B_XY,
@@ -41,7 +41,6 @@ ATTRIBUTE = (
 RICH_CONFIG = (
     CONFIG.replace('zoom="true"', 'zoom="true" rotateControl="true"').removesuffix("</View>\n") + ATTRIBUTE
 )
-GESTURE_REQUESTS = "**/interactive-annotating?gesture"
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """F, its slider and the labelled area in a real browser."""
 
+from contextlib import contextmanager
+
 import pytest
 from playwright.sync_api import expect
 
 from maskloop_core.dataset import Provenance, Sample
+from maskloop_core.formats import read_dataset
 from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.label_studio.config import parse_config
 from maskloop_core.label_studio.tasks import with_labels
-from tests.editor import Editor, new_page
+from tests.editor import GESTURE_REQUESTS, Editor, new_page
 from tests.field import (
     A_XY,
     B_XY,
@@ -22,6 +25,7 @@ from tests.field import (
     label_stream,
     objects_in,
 )
+from tests.stack import maskloop
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +45,21 @@ def submitted(editor, image):
 def slide(editor, position):
     editor.page.get_by_role("slider", name="Fewer or more objects").fill(str(position))
     editor.settle()
+
+
+@contextmanager
+def answering(editor, name, change):
+    """Alter the backend's answers to one kind of gesture."""
+
+    def alter(route):
+        if route.request.post_data_json["context"]["gesture"]["name"] == name:
+            route.fulfill(json={"data": change(route.fetch().json()["data"])})
+        else:
+            route.continue_()
+
+    editor.page.route(GESTURE_REQUESTS, alter)
+    yield
+    editor.page.unroute_all(behavior="wait")
 
 
 def covers(editor, mask):
@@ -80,7 +99,31 @@ def test_f_adds_the_rest_in_one_step_and_learns_from_corrections(stream, field):
         assert sum(each.mask.iou(B) > 0.5 for each in others) == 1
 
 
-def test_a_marked_area_bounds_f_and_is_submitted(stream, field):
+def test_f_says_when_it_adds_nothing_and_leaves_what_a_person_has_tended(stream, field):
+    with stream.task(field) as editor:
+        status, slider = (editor.page.locator(f".maskloop-{name}") for name in ("status", "slider"))
+        editor.click(A_XY)
+        drawn = editor.regions()
+        with answering(editor, "similar", lambda data: data | {"found": []}):
+            editor.press("f")
+        expect(status).to_contain_text("Nothing else looks like these")
+        expect(slider).to_be_hidden()
+        with answering(editor, "similar", lambda data: data | {"threshold": 1.01}):
+            editor.press("f")
+        expect(status).to_contain_text("Move the slider")
+        assert editor.regions() == drawn
+        slide(editor, 0.7)
+        assert (covers(editor, B), covers(editor, C)) == (True, True)
+
+        note = "() => { const [, found] = Htx.annotationStore.selected.regions; found.setMetaText('sick') }"
+        editor.page.evaluate(note)
+        (noted,) = {each["id"] for each in editor.regions() if each.get("meta")}
+        first = set(objects_in(editor.regions())) - set(objects_in(drawn))
+        editor.press("f")
+        assert first & set(objects_in(editor.regions())) == {noted}
+
+
+def test_a_marked_area_bounds_f_and_is_submitted_and_exported(stream, field, up, tmp_path):
     area = Window(40, 40, 260, 180)
     with stream.task(field) as editor:
         editor.press("a")
@@ -88,6 +131,10 @@ def test_a_marked_area_bounds_f_and_is_submitted(stream, field):
         editor.click(A_XY)
         editor.press("f")
         sample = submitted(editor, field)
+        where = "--project", stream.project_id, "--workspace", up.workspace, "--out", tmp_path / "out"
+        maskloop("export", "--format", "coco", *where)
+    (part,) = read_dataset(tmp_path / "out").samples
+    assert (part.size_hw, len(part.instances)) == (pytest.approx(area.size_hw, abs=3), 2)
     assert sample.partial
     assert sample.labelled_area.iou(Mask.filled(area)) > 0.95
     assert [each.mask.iou(true) > 0.85 for each, true in zip(sample.instances, (A, B), strict=True)] == [
@@ -96,13 +143,28 @@ def test_a_marked_area_bounds_f_and_is_submitted(stream, field):
 
 
 def test_an_open_task_takes_newer_prelabels_as_its_starting_point(stream, field, up):
-    def publish(version, **regions):
+    def take(version, **regions):
         prediction = {"task": editor.task["id"], "model_version": version, "result": as_results(regions)}
         up.studio.request("POST", "/api/predictions/", json=prediction)
+        editor.page.wait_for_function(
+            "id => Htx.annotationStore.selected.regions[0]?.cleanId === id", arg=next(iter(regions))
+        )
+
+    def drafts():
+        editor.page.wait_for_function("!Htx.annotationStore.selected.isDraftSaving")
+        return up.studio.request("GET", f"/api/tasks/{editor.task['id']}/drafts")
 
     with stream.task(field) as editor:
-        publish("maskloop-round-0", new=("weed", C))
+        take("maskloop-round-0", old=("weed", A))
         expect(editor.page.locator(".maskloop-status")).to_contain_text("just finished")
-        editor.click(B_XY)
+        # The editor's autosave saves at once if its last change, even a cancelled one, is five seconds old.
+        editor.page.evaluate("() => { const { now } = Date; Date.now = () => now() + 6000 }")
+        with answering(editor, "setup", lambda data: data | {"model_version": "maskloop-round-9"}):
+            take("maskloop-round-9", new=("weed", C))
+            editor.page.evaluate("Htx.annotationStore.selected.saveDraftImmediately()")
+            assert drafts() == []
+            editor.click(B_XY)
+        editor.page.evaluate("Htx.annotationStore.selected.saveDraftImmediately()")
+        assert len(drafts()) == 1
         editor.press("Control+z", "Control+z")
         assert_holds(editor.regions(), new=("weed", C))

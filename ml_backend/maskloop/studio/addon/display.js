@@ -16,8 +16,8 @@ const STYLE = `
   color: var(--color-neutral-content-subtle); background: var(--color-neutral-background) }
 .lsf-editor:has(.maskloop-legend.active) .lsf-dynamic-preannotations { display: none }
 .maskloop-legend b { color: var(--color-neutral-content) }
-.maskloop-status { position: fixed; bottom: 64px; left: 16px; z-index: 1000; max-width: 60vw; padding: 6px 14px;
-  border-radius: 6px; color: white; background: #333; pointer-events: none }
+.maskloop-status { position: fixed; bottom: 108px; left: 50%; z-index: 1000; width: max-content; max-width: 60vw;
+  padding: 6px 14px; border-radius: 6px; color: white; background: #333; translate: -50%; pointer-events: none }
 .maskloop-status.failed { background: #d92d20 }
 .maskloop-status.waiting:empty::before { content: "Waiting for maskloop…" }
 .maskloop-status:not(.waiting):empty { display: none }`;

@@ -32,6 +32,17 @@ function distance(box, points) {
   return Math.hypot(dx, dy);
 }
 
+/** By a region's snapshot, which stays the same object until the region changes.
+ * @type {WeakMap<object, Result[]>} */
+const resultsBySnapshot = new WeakMap();
+
+/** @param {Region} region */
+function rememberedResults(region) {
+  const results = resultsBySnapshot.get(region.toJSON()) ?? compactResults(region);
+  resultsBySnapshot.set(region.toJSON(), results);
+  return results;
+}
+
 /** The editor repeats the outline in each of a region's results, but reads it only from the first.
  * @param {Region} region @returns {Result[]} */
 function compactResults(region) {
@@ -50,12 +61,16 @@ function serialized(regions) {
 }
 
 export class Editor {
+  #hasStartedOver = false;
+
   /** @param {Store} store @param {Annotation} annotation @param {Setup} setup */
   constructor(store, annotation, setup) {
     this.store = store;
     this.annotation = annotation;
     this.setup = setup;
     this.task = store.task?.id ?? 0;
+    /** On SQLite, a new task can get the id of a deleted one. A signed URL's query differs at each load. */
+    this.identity = `${this.task} ${store.task?.data.replace(/\?(?!d=)[^"]*/g, "")}`;
     this.image = /** @type {ImageTag} */ (annotation.names.get(setup.image));
     const list = /** @type {{tiedChildren: LabelTag[]} | undefined} */ (
       annotation.names.get(setup.labels ?? "")
@@ -120,7 +135,8 @@ export class Editor {
   /** It holds nothing, or just maskloop's pre-labels as they came. */
   get isUntouched() {
     const { history, versions } = this.annotation;
-    const isOurs = !this.ids.length || this.prelabelVersions.every((each) => each.startsWith("maskloop-"));
+    const cameWithOurs = this.prelabelVersions.every((each) => each.startsWith("maskloop-"));
+    const isOurs = cameWithOurs || this.#hasStartedOver || !this.ids.length;
     return isOurs && history.history.length <= 1 && !this.isSubmitted && !versions.draft;
   }
 
@@ -129,10 +145,18 @@ export class Editor {
     return (this.store.annotationStore?.predictions ?? []).map(({ createdBy }) => createdBy);
   }
 
-  /** Hold these regions as if the task had opened with them: no step to undo, and no draft. @param {Result[]} results */
+  /**
+   * Hold these regions as if the task had opened with them: no step to undo, and no draft. Cancelling the
+   * autosave afterwards is not enough: its throttle still counts from the cancelled change, and saves at once
+   * if the next comes five seconds later.
+   * @param {Result[]} results
+   */
   startOver(results) {
+    this.#hasStartedOver = true;
+    this.annotation.pauseAutosave();
     this.change(results, this.ids);
     this.annotation.reinitHistory();
+    this.annotation.startAutosave();
   }
 
   get hasAreaTool() {
@@ -156,14 +180,28 @@ export class Editor {
     this.change([{ id, type: "rectangle", value, ...tags }], []);
   }
 
-  /** @param {string} id */
-  resultsOf(id) {
-    return serialized([this.#find(id) ?? []].flat()).regions;
+  /** Each region's results as they are now, by its id. */
+  get resultsById() {
+    return new Map(this.annotation.regions.map((region) => [region.cleanId, rememberedResults(region)]));
   }
 
   /** Hidden regions too. */
   allRegions() {
     return serialized(this.image.regs.filter((region) => !region.incomplete));
+  }
+
+  /** The regions that a person has hidden, grouped, or given an attribute, a note or a relation. */
+  get tendedIds() {
+    const { regions, relationStore } = this.annotation;
+    const related = new Set(relationStore.relations.flatMap(({ node1, node2 }) => [node1, node2]));
+    const parents = new Set(regions.map(({ parentID }) => parentID?.split("#")[0]));
+    const isLinked = (/** @type {Region} */ region) =>
+      related.has(region) || region.parentID || parents.has(region.cleanId);
+    const isDescribed = (/** @type {Region} */ { meta, results }) =>
+      meta?.text?.length || results.some(({ from_name }) => from_name.perregion);
+    return regions
+      .filter((region) => region.hidden || isLinked(region) || isDescribed(region))
+      .map((region) => region.cleanId);
   }
 
   /** One of Label Studio's own tools has the pointer. Its smart tools only ever made prompts. */

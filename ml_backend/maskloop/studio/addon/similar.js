@@ -8,7 +8,7 @@ const [FEWEST, MOST] = [1, 0.05]; // the scores at the slider's ends
 /**
  * What is known at one step of the history, so that undo also takes a deletion or an F back.
  * @typedef {object} Known
- * @property {string[]} ids of the regions present
+ * @property {Map<string, Result[]>} present by id, since a region can no longer be asked once it is deleted
  * @property {Result[]} deleted by the user, up to this step
  * @property {{found: Found[], threshold: number}} [offer] if F or the slider led to this step
  */
@@ -16,9 +16,6 @@ const [FEWEST, MOST] = [1, 0.05]; // the scores at the slider's ends
 export class Similar {
   /** @type {WeakMap<object, Known>} */
   #steps = new WeakMap();
-  /** Every region that has been on the image, since a deleted one can no longer be asked.
-   * @type {Map<string, Result[]>} */
-  #seen = new Map();
   /** @type {Known} */
   #known;
   /** Where the user last left the slider. @type {number | undefined} */
@@ -31,8 +28,11 @@ export class Similar {
     this.slider = slider;
     this.session = session;
     this.editor = session.editor;
-    this.storageKey = `maskloop:deleted:${this.editor.task}`;
-    this.#known = { ids: [], deleted: JSON.parse(sessionStorage.getItem(this.storageKey) ?? "[]") };
+    this.storageKey = `maskloop:deleted:${this.editor.identity}`;
+    this.#known = {
+      present: new Map(),
+      deleted: JSON.parse(sessionStorage.getItem(this.storageKey) ?? "[]"),
+    };
     /** Whatever was submitted has been reviewed, and is no longer F's to replace. */
     this.reviewed = this.editor.isSubmitted ? this.editor.ids : [];
     this.watch();
@@ -67,16 +67,18 @@ export class Similar {
     this.#isStopped = true;
   }
 
+  /** @returns {Promise<void>} */
   async #search() {
     const { editor, backend, display } = this.session;
     this.watch();
+    const { step } = editor;
     const { regions, locked } = editor.allRegions();
     const question = {
       name: "similar",
       points: [],
       new_id: Math.random().toString(36).slice(2, 10),
       regions,
-      locked: [...locked, ...this.reviewed],
+      locked: [...locked, ...this.reviewed, ...editor.tendedIds],
       deleted: this.#known.deleted,
       item_index: editor.itemIndex,
     };
@@ -86,11 +88,10 @@ export class Similar {
     for (let tile = 0; editor.isOpen; tile++) {
       const answer = await backend.search(editor.task, { ...question, tile, is_last: this.#isStopped });
       if (!editor.isOpen) return;
+      if (step !== editor.step) return this.#search(); // the user has changed a region by hand meanwhile
       if ("found" in answer) {
         const threshold = this.#threshold ?? answer.threshold;
-        display.say(
-          answer.found.length ? "" : "Nothing else looks like these. Click a few more, and press F.",
-        );
+        display.say(shownOf(answer.found, threshold).length ? "" : whyNone(answer.found.length));
         if (answer.found.length) await this.#show(answer.found, threshold, answer.replaced);
         return;
       }
@@ -128,9 +129,8 @@ export class Similar {
     const going = found.filter((each) => each.score < threshold && isPresent(each));
     const put = coming.flatMap(({ results }) => results);
     editor.change(put, [...replaced, ...going.flatMap(({ results }) => results.map(({ id }) => id))]);
-    for (const { results } of coming) this.#seen.set(results[0]?.id ?? "", results);
     this.#steps.set(editor.step, {
-      ids: editor.ids,
+      present: editor.resultsById,
       deleted: this.#known.deleted,
       offer: { found, threshold },
     });
@@ -140,11 +140,9 @@ export class Similar {
   /** Take note of a step that the user has made. */
   #record() {
     const { editor } = this;
-    const { ids } = editor;
-    for (const id of ids) if (!this.#seen.has(id)) this.#seen.set(id, editor.resultsOf(id));
-    const present = new Set(ids);
-    const gone = this.#known.ids.filter((id) => !present.has(id)).flatMap((id) => this.#seen.get(id) ?? []);
-    const known = { ids, deleted: [...this.#known.deleted, ...gone].filter(({ id }) => !present.has(id)) };
+    const present = editor.resultsById;
+    const before = [this.#known.deleted, ...this.#known.present.values()].flat();
+    const known = { present, deleted: before.filter(({ id }) => !present.has(id)) };
     this.#steps.set(editor.step, known);
     return /** @type {Known} */ (known);
   }
@@ -162,6 +160,13 @@ export class Similar {
 /** @param {Found[]} found @param {number} threshold */
 function shownOf(found, threshold) {
   return found.filter(({ score }) => score >= threshold);
+}
+
+/** @param {number} fainter how many candidates the slider has to offer */
+function whyNone(fainter) {
+  return fainter
+    ? `Nothing is alike enough to add. Move the slider to More for up to ${fainter} fainter ${fainter > 1 ? "ones" : "one"}, or click a few more and press F.`
+    : "Nothing else looks like these. Click a few more, and press F.";
 }
 
 /** @param {number} position */

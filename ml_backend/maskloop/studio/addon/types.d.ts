@@ -84,7 +84,12 @@ interface Region {
   hidden: boolean;
   incomplete?: boolean;
   bboxCoords?: Box | null;
-  results: { from_name: { name: string; smartonly?: boolean }; serialize(): Result | null }[];
+  meta?: { text?: string[] };
+  results: {
+    from_name: { name: string; smartonly?: boolean; perregion?: boolean };
+    serialize(): Result | null;
+  }[];
+  toJSON(): object;
   isReadOnly(): boolean;
   setParentID(id: string | null): void;
 }
@@ -128,6 +133,8 @@ interface Annotation {
   submissionStarted: number;
   isDraftSaving: boolean;
   saveDraftImmediately(): void;
+  pauseAutosave(): void;
+  startAutosave(): void;
   history: { history: object[]; undoIdx: number };
   relationStore: {
     relations: Relation[];
@@ -148,7 +155,7 @@ interface Annotation {
 }
 
 interface Store {
-  task?: { id: number } | null;
+  task?: { id: number; data: string } | null;
   annotationStore?: {
     selected: Annotation | null;
     viewingAll: boolean;

@@ -10,7 +10,8 @@ from maskloop.workspace import ProjectKey
 
 class JobKind(StrEnum):
     SYNC = "sync"  # compare Label Studio with the workspace, and queue what follows
-    PREPARE = "prepare"  # encode and pre-label a task that comes next
+    PREPARE = "prepare"  # encode and pre-label a task that is open or comes next
+    AHEAD = "ahead"  # the same for one that comes after those
     QUICK_ROUND = "quick-round"
     RETRIEVE = "retrieve"  # pre-label tasks for which somebody pressed Retrieve Predictions
     WARM_UP = "warm-up"  # load what a round needs while the first image is being labelled
@@ -36,6 +37,7 @@ class JobState(StrEnum):
 TITLES = {
     JobKind.SYNC: "Syncing with Label Studio",
     JobKind.PREPARE: "Preparing the next images",
+    JobKind.AHEAD: "Preparing later images",
     JobKind.QUICK_ROUND: "Training",
     JobKind.RETRIEVE: "Pre-labelling",
     JobKind.WARM_UP: "Loading the detector",

@@ -18,7 +18,7 @@ BY_REQUEST = (JobKind.EXPORT, JobKind.LABEL_ALL, JobKind.SURVEY, JobKind.COMMAND
 
 # A worker runs one job of each lane at a time, so a round never holds up the next image. Urgent kinds first.
 LANES = (
-    (JobKind.SYNC, JobKind.PREPARE),
+    (JobKind.SYNC, JobKind.PREPARE, JobKind.AHEAD),
     (
         *(JobKind.QUICK_ROUND, JobKind.RETRIEVE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES),
         *(JobKind.REFRESH, JobKind.CALIBRATE, JobKind.THOROUGH_ROUND),
@@ -29,6 +29,7 @@ LANES = (
 _AWAITED = (JobKind.QUICK_ROUND, JobKind.RETRIEVE)
 # A job stops for these kinds, and the next sync asks for it again. The last two take minutes of every core.
 GIVES_WAY_TO: Mapping[JobKind, tuple[JobKind, ...]] = {
+    JobKind.AHEAD: (JobKind.QUICK_ROUND,),  # it would take half of the cores, for pre-labels soon outdated
     JobKind.RANK: _AWAITED,
     JobKind.TILES: _AWAITED,
     JobKind.REFRESH: (*_AWAITED, JobKind.LABEL_ALL),
@@ -41,7 +42,7 @@ _PAUSE = timedelta(seconds=60)  # with no Submit for this long, the labellers ar
 _MIN_TASKS_FOR_THOROUGH = 5
 _BUSY_TASKS_FOR_THOROUGH = 20  # from here on, quick rounds are far enough apart for one between them
 _GROWTH = 1.5  # of the labelled tasks, between thorough rounds without a pause, and between tunings
-_TASKS_WITH_TILES = 2  # a 20-megapixel frame has 35 tiles, so only the open task and the next get theirs
+_NEXT_TASKS = 2  # the open one and the next. Only they get tiles, since a 20-megapixel frame has 35
 _TASKS_PER_JOB = 16
 _FIRST_RETRY, _LONGEST_RETRY = timedelta(seconds=15), timedelta(hours=1)
 
@@ -125,6 +126,8 @@ def needed_jobs(state: ProjectState, now: datetime) -> Iterator[Job]:
         yield Job(kind=kind, project=key, version=f"{training.digest} {training.recipe}")
     if training.trains_detector:
         yield Job(kind=JobKind.WARM_UP, project=key)
+        if training.has_objects and not (kind or training.trained.annotations):  # the first batch is filling
+            yield from (Job(kind=JobKind.TILES, project=key, task_ids=(id,)) for id in training.annotations)
     if not state.ranks:
         yield from preparing_jobs(key, state.upcoming, state.version, ranked=False)
     elif (
@@ -135,7 +138,8 @@ def needed_jobs(state: ProjectState, now: datetime) -> Iterator[Job]:
     if state.requested:
         yield from _in_groups(JobKind.RETRIEVE, key, state.requested)
         return
-    yield from _in_groups(JobKind.REFRESH, key, state.outdated)
+    prepared = () if state.ranks else state.upcoming
+    yield from _in_groups(JobKind.REFRESH, key, [id for id in state.outdated if id not in prepared])
     if state.wants_calibration and training.is_paused(now):
         yield Job(kind=JobKind.CALIBRATE, project=key)
 
@@ -158,8 +162,10 @@ def retry_at(failure: Failure) -> datetime:
 def preparing_jobs(key: ProjectKey, task_ids: Sequence[int], version: str, *, ranked: bool) -> Iterator[Job]:
     for place, task_id in enumerate(task_ids):
         rank = place if ranked else None
-        yield Job(kind=JobKind.PREPARE, project=key, task_ids=(task_id,), version=version, rank=rank)
-    for task_id in task_ids[:_TASKS_WITH_TILES]:
+        # No sync would ask for a ranked one again, so that cannot give way.
+        kind = JobKind.PREPARE if ranked or place < _NEXT_TASKS else JobKind.AHEAD
+        yield Job(kind=kind, project=key, task_ids=(task_id,), version=version, rank=rank)
+    for task_id in task_ids[:_NEXT_TASKS]:
         yield Job(kind=JobKind.TILES, project=key, task_ids=(task_id,))
 
 

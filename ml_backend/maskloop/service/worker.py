@@ -38,6 +38,7 @@ _LOOK_ROUND_S = 0.2  # how often optional work looks for a job to give way to
 _WORK: dict[JobKind, Callable[[Project, Job, Progress], list[Job]]] = {
     JobKind.SYNC: sync.sync,
     JobKind.PREPARE: preparing.prepare,
+    JobKind.AHEAD: preparing.prepare,
     JobKind.QUICK_ROUND: rounds.train,
     JobKind.RETRIEVE: preparing.prepare,
     JobKind.WARM_UP: rounds.warm_up,
@@ -51,7 +52,7 @@ _WORK: dict[JobKind, Callable[[Project, Job, Progress], list[Job]]] = {
     JobKind.SURVEY: results.draw_checks,
 }
 # Every sync asks for these again, and repeating them changes nothing.
-_SETTLING = (JobKind.PREPARE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES)
+_SETTLING = (JobKind.PREPARE, JobKind.AHEAD, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES)
 
 
 class _GivingWay(Exception):
@@ -69,6 +70,7 @@ class Worker:
     def run_until_interrupted(self) -> NoReturn:
         _ = self._context.access.studio, self._context.queue  # a missing setting should end the command
         _yield_to_clicks()
+        threading.Thread(target=self._load_early, daemon=True).start()
         workspace = self._context.workspace
         for folder in (workspace.state, workspace.cache, *workspace.served_images.glob("maskloop-*")):
             remove_leftovers(folder, recursive=True)
@@ -106,6 +108,12 @@ class Worker:
                 self._failures.record(job, explain_failure(TITLES[job.kind], error))
         finally:
             self._activities.pop(job, None)
+
+    def _load_early(self) -> None:
+        """Use the seconds in which Label Studio starts. If this fails, the warm-up job says why."""
+        if self._context.settings.prelabeller is None:
+            with suppress(Exception):
+                rounds.load_training(self._context.settings, self._context.workspace)
 
     def _perform(self, job: Job, progress: Progress) -> list[Job]:
         progress(TITLES[job.kind], 0, 0)

@@ -4,16 +4,20 @@ import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from maskloop.api.encoders import load_encoders
 from maskloop.embeddings import Encoders
 from maskloop.loop.round import Effort
 from maskloop.service.context import Project
 from maskloop.service.job import Job, JobKind
 from maskloop.service.jobs.upkeep import follow_labels
 from maskloop.service.schedule import Trained, TrainingState, due_round
+from maskloop.settings import Settings
 from maskloop.studio.labels import LabelledTask, training_set
+from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset
 from maskloop_core.label_studio.config import LabelConfig
-from maskloop_core.progress import Progress
+from maskloop_core.progress import Progress, silent
+from maskloop_models.detectors.catalog import build_detector
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +39,16 @@ def read_training_state(
     )
 
 
-def warm_up(project: Project, job: Job, progress: Progress) -> list[Job]:
-    import maskloop.loop.train  # noqa: F401  (PyTorch takes seconds)
-    from maskloop_models.detectors.catalog import build_detector
+def load_training(settings: Settings, workspace: Workspace, progress: Progress = silent) -> Sequence[str]:
+    """Import PyTorch and the detector, which takes seconds, and return the features that it needs."""
+    import maskloop.loop.train  # noqa: F401
 
-    encoders = project.encoders(progress)
-    encoders.prepare([], build_detector(project.settings.detector, encoders.sam2.device).needs, progress)
+    return build_detector(settings.detector, load_encoders(settings, workspace, progress).sam2.device).needs
+
+
+def warm_up(project: Project, job: Job, progress: Progress) -> list[Job]:
+    needs = load_training(project.settings, project.workspace, progress)
+    project.encoders().prepare([], needs, progress)
     return []
 
 

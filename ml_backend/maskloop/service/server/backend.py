@@ -10,7 +10,7 @@ from maskloop.inference import interactive
 from maskloop.inference.gestures import Segment
 from maskloop.service.context import Context
 from maskloop.service.job import Job, JobKind
-from maskloop.service.prelabelling import model_version, prelabel
+from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version, prelabel
 from maskloop.service.server.clicks import Clicks
 from maskloop.service.server.gestures import addon_setup, answer_gesture
 from maskloop.service.server.hints import Hints
@@ -98,6 +98,12 @@ class Backend:
         if gesture and gesture.name == "setup":
             self._searches.warm_up(self.context.project(project))
             return answer | {"setup": addon_setup(config)}
+        if gesture and gesture.name == "prelabel":  # the task is open, and lacks this version's
+            if (version := answer["model_version"]) != NO_MODEL_VERSION:
+                self.hints.add(
+                    Job(kind=JobKind.PREPARE, project=project, task_ids=(task.id,), version=version)
+                )
+            return answer
         if not (gesture or prompts):
             return answer
         urls = image_urls(task.as_json(), config.image.data_key)

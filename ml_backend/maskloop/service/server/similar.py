@@ -34,12 +34,12 @@ class Searches:
     def __init__(self) -> None:
         self._recent: LRUCache[Hashable, tuple[Search, list[str]]] = LRUCache(_SEARCHES_KEPT)
         self._lock = threading.Lock()
-        self._is_cold = True
+        self._warmed: set[bool] = set()  # without a model, and with one
 
     def warm_up(self, project: Project) -> None:
-        """Load DINOv2 and the solvers while the user makes the first clicks."""
-        if self._is_cold:
-            self._is_cold = False
+        """Load DINOv2, the solvers and the first model while the user makes the first clicks."""
+        if (has_model := project.registry.serving_round() is not None) not in self._warmed:
+            self._warmed.add(has_model)
             threading.Thread(target=_load_parts, args=[project], daemon=True).start()
 
     def answer(
@@ -77,6 +77,7 @@ def _load_parts(project: Project) -> None:
 
     with suppress(MaskloopError):  # F will report it
         project.encoders().prepare([], FEATURES)
+        project.registry.serving_model(project.encoders())
 
 
 def _begin(

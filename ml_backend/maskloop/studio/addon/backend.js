@@ -16,6 +16,9 @@ async function call(path, body) {
 }
 
 export class Backend {
+  /** The task and the version whose pre-labels were last asked for. */
+  #ordered = "";
+
   /** @param {number} id @param {boolean} isTitledOurs */
   constructor(id, isTitledOurs) {
     this.id = id;
@@ -37,10 +40,13 @@ export class Backend {
   }
 
   /** The task's prediction by the model that serves now, once it is stored, unless it is among those `shown`.
+   * The worker is told of the task, since it cannot know which ones are open.
    * @param {number} task @param {string[]} shown */
   async newerPrelabels(task, shown) {
     const { model_version: serving } = await this.#send(task, { name: "setup" });
     if (shown.includes(serving)) return undefined;
+    if (this.#ordered !== `${task} ${serving}`) await this.#send(task, { name: "prelabel" });
+    this.#ordered = `${task} ${serving}`;
     /** @type {{model_version: string, result: Result[]}[]} */
     const predictions = await call(`/api/predictions/?task=${task}`);
     return predictions.find(({ model_version }) => model_version === serving);

@@ -2,7 +2,7 @@
 
 /** @import { Session } from "./session.js" */
 
-const POLL_MS = 1000;
+const POLL_MS = 500;
 
 /**
  * Goes on until the annotation is touched or closed.

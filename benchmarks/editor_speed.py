@@ -1,9 +1,12 @@
 """Time from the pointer to the drawn mask, in headless Chromium against a real `maskloop up`.
 
 python -m benchmarks.editor_speed [--regions 100] [--width 1280] [--shape polygon]
+python -m benchmarks.editor_speed --find-on DATASET
 
-The image is a painted field of lobed plants, of which `regions` are pre-labelled. Each time runs from the
-mouse event's own time stamp to the end of the first frame that shows the result.
+The image is a painted field of lobed plants, of which `regions` are pre-labelled. With `--find-on`, F is
+timed instead, after five clicks on each of the dataset's first images with ten objects or more, which the
+worker has prepared. Each time runs from the event's own time stamp to the end of the first frame that shows
+the result.
 """
 
 import math
@@ -15,8 +18,10 @@ import numpy as np
 import typer
 from PIL import Image
 
+from benchmarks.turnaround import copy_in_order, wait_until_idle
 from maskloop.studio.templates import label_config
 from maskloop_core.dataset import Instance
+from maskloop_core.formats import read_dataset
 from maskloop_core.geometry.pieces import innermost_xy
 from maskloop_core.geometry.polygons import ring_to_mask
 from tests.editor import Editor, new_page, start_browser
@@ -25,6 +30,7 @@ from tests.rasters import paint
 from tests.stack import Up, start_up
 
 _TRIALS = 12
+_IMAGES_FOR_F, _EXAMPLES = 5, 5
 _EVENT_AND_LAYER = {
     "Hover": ["mousemove", "preview"],
     "Click with no preview": ["mousemove", "answer"],  # the pointer arrives and clicks at once
@@ -50,9 +56,23 @@ _WATCH = """([type, layer]) => {
     window.timing = Promise.all([event, outline, region()])
         .then(([{timeStamp}, ...ends]) => ends.map((end) => end - timeStamp));
 }"""
+_WATCH_F = """() => {
+    const pause = () => new Promise((done) => setTimeout(done, 10));
+    window.timing = new Promise((done) => addEventListener("keyup", done, {capture: true, once: true}))
+        .then(async () => {
+            while (maskloop.isBusy) await pause();
+            await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+            return performance.now() - window.pressed;
+        });
+    const note = ({timeStamp}) => { window.pressed = timeStamp };
+    addEventListener("keydown", note, {capture: true, once: true});
+}"""
 
 
-def main(regions: int = 100, width: int = 1280, shape: str = "polygon") -> None:
+def main(regions: int = 100, width: int = 1280, shape: str = "polygon", find_on: Path | None = None) -> None:
+    if find_on:
+        measure_f(find_on, shape)
+        return
     with tempfile.TemporaryDirectory() as folder:
         images = Path(folder, "images")
         images.mkdir()
@@ -95,6 +115,36 @@ def measure(up: Up, image: Path, regions: int, width: int, shape: str) -> None:
             print(
                 f"| {kind} | {statistics.median(drawn):.0f} ms | {max(drawn):.0f} ms | {region} |", flush=True
             )
+
+
+def measure_f(dataset: Path, shape: str) -> None:
+    data = read_dataset(dataset)
+    samples = [each for each in data.samples if len(each.instances) >= 2 * _EXAMPLES][:_IMAGES_FOR_F]
+    options = "--labels", ",".join(data.classes), "--shape", shape, "--order", "sequential"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        start_up(Path(folder, "workspace"), copy_in_order(samples, Path(folder, "images")), *options) as up,
+        start_browser() as browser,
+    ):
+        editor, times_s = Editor(new_page(browser), up), []
+        editor.open(up.project_id)
+        print("| Image | Objects | Added by F | Key press to regions |\n|---|---|---|---|")
+        for sample in samples:
+            wait_until_idle(up)
+            for instance in sample.instances[:_EXAMPLES]:
+                editor.choose_class(instance.label)
+                editor.click(innermost_xy(instance.mask))
+            editor.press()
+            before = editor.drawn_ids()
+            editor.page.evaluate(_WATCH_F)
+            editor.page.keyboard.press("f")
+            times_s.append(editor.page.evaluate("timing") / 1000)
+            (height, width), added = sample.size_hw, len(editor.drawn_ids() - before)
+            print(
+                f"| {width}x{height} | {len(sample.instances)} | {added} | {times_s[-1]:.2f} s |", flush=True
+            )
+            editor.skip()
+        print(f"| Median | | | {statistics.median(times_s):.2f} s |")
 
 
 def _plants(count: int, size_hw: tuple[int, int]) -> list[Instance]:

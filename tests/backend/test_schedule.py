@@ -76,7 +76,11 @@ def test_which_round_is_due(state, expected):
     [
         ({}, []),
         ({"upcoming": [1, 2, 3]}, [JobKind.PREPARE] * 2 + [JobKind.AHEAD] + [JobKind.TILES] * 2),
-        ({"upcoming": [1], "outdated": [1]}, [JobKind.PREPARE, JobKind.TILES]),
+        ({"upcoming": [1], "outdated": [1]}, [JobKind.PREPARE, JobKind.TILES, JobKind.REFRESH]),
+        (
+            {"upcoming": [1], "outdated": [1], "training": training(0, serving=1)},
+            [JobKind.PREPARE, JobKind.TILES],
+        ),
         ({"training": training(2, batch=3)}, [JobKind.TILES] * 2),
         ({"upcoming": [1, 2, 3], "ranks": True}, [JobKind.RANK]),
         ({"ranks": True}, []),

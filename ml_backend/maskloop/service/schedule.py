@@ -138,7 +138,8 @@ def needed_jobs(state: ProjectState, now: datetime) -> Iterator[Job]:
     if state.requested:
         yield from _in_groups(JobKind.RETRIEVE, key, state.requested)
         return
-    prepared = () if state.ranks else state.upcoming
+    # Once a model is retired, the jobs that prepare these are those from before it, and count as done.
+    prepared = state.upcoming if training.serving and not state.ranks else ()
     yield from _in_groups(JobKind.REFRESH, key, [id for id in state.outdated if id not in prepared])
     if state.wants_calibration and training.is_paused(now):
         yield Job(kind=JobKind.CALIBRATE, project=key)

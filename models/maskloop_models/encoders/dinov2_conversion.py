@@ -16,8 +16,7 @@ class _Network(nn.Module):
 
     def __init__(self, source: Path) -> None:
         super().__init__()
-        with quiet_transformers():
-            self.model = Dinov2Model.from_pretrained(source)
+        self.model = Dinov2Model.from_pretrained(source)
         self.mean, self.std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]) * 255
 
     def forward(self, rgb: Tensor) -> tuple[Tensor]:
@@ -27,4 +26,5 @@ class _Network(nn.Module):
 
 def convert(source: Path, file: Path) -> None:
     rgb = patchwork(DINOV2.input_px)
-    convert_checked(_Network(source), [rgb], [list(rgb.shape)], file)
+    with quiet_transformers():  # tracing reads every property, and one of them warns of an unused loss
+        convert_checked(_Network(source), [rgb], [list(rgb.shape)], file)

@@ -49,7 +49,8 @@ IN_ULTRALYTICS = """
 import sys, numpy, ultralytics
 threshold, image, *files = sys.argv[1:]
 for file in files:
-    model = ultralytics.YOLO(file)
+    # The Macs' release looks for the task in the file's name, and not in its metadata.
+    model = ultralytics.YOLO(file, task="segment" if ultralytics.__version__ == "8.4.123" else None)
     [found] = model(image, conf=float(threshold), iou=0.5, agnostic_nms=True, retina_masks=True)
     names = [found.names[int(index)] for index in found.boxes.cls]
     numpy.savez(f"{file}.npz", names=names, masks=found.masks.data.numpy() > 0)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import pyogrio
@@ -11,17 +12,36 @@ import pytest
 from maskloop.inference.destination import refuse_to_replace_labels, store_labels
 from maskloop.inference.labelling import label_everything
 from maskloop.inference.options import LabellingOptions
-from maskloop_core.dataset import Dataset, Provenance, Sample
+from maskloop.loop.model import Model
+from maskloop_core.dataset import Dataset, Instance, Provenance, Sample
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.viewable import viewable_samples
+from maskloop_core.geometry.mask import Mask
+from maskloop_core.images import read_rgb
 from maskloop_core.notes import Notes
 from maskloop_core.reports.results import Outputs
 from maskloop_core.reports.units import Area
-from tests.green import GreenFinder
+from maskloop_core.tiling import Tiling
 from tests.rasters import UTM, disc, paint, read_table, write_raster
 
 SIZE_HW = (300, 1200)  # two tiles, which meet at x = 600
 INSIDE, CROSSING, OUTSIDE, SMALL = disc(99, 99, 30), disc(590, 150, 40), disc(900, 99, 30), disc(999, 200, 6)
+
+
+class GreenFinder(Model):
+    classes, threshold, tiling, version, description = ("plant",), 0.5, Tiling(), "green", "colour"
+    _file_names = _write = with_tile_size = None
+
+    def __init__(self):
+        self.shown = []
+
+    def _find(self, image, min_score, bands, progress):
+        rgb = read_rgb(image) if isinstance(image, Path) else image
+        self.shown.append(rgb.shape[:2])
+        count, regions = cv2.connectedComponents((rgb[..., 1] > 135).view("uint8"))
+        masks = [Mask.from_array(regions == number) for number in range(1, count)]
+        found = [Instance("plant", mask, Provenance.MODEL, 0.9 if mask.area > 500 else 0.6) for mask in masks]
+        return [instance for instance in found if instance.score >= min_score]
 
 
 @pytest.fixture

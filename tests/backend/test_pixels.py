@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 from maskloop.launch.own_project import saved_project
 from maskloop.launch.own_studio import start_own_studio
 from maskloop.launch.project import UpOptions, checked, set_up_project
+from maskloop.loop.registry import Registry
 from maskloop.settings import Settings, connected, load_settings
 from maskloop.studio.access import StudioAccess
 from maskloop.studio.tasks import Tasks
@@ -21,7 +22,6 @@ from maskloop.workspace import Connection, Workspace
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geo.placement import read_placement
 from maskloop_core.progress import silent
-from tests.green import GreenFinder
 from tests.rasters import UTM, write_raster
 from tests.shapes import scene
 from tests.studio_client import StudioClient
@@ -200,18 +200,20 @@ def test_missing_photos_do_not_gut_an_export(lab, tmp_path):
     assert lab.exported(tmp_path / "out", "--skip-missing") == labels
 
 
-def test_missing_photos_do_not_shorten_a_count(lab, tmp_path, monkeypatch):
+def test_a_count_refuses_missing_photos_and_learns_what_no_worker_has(lab, tmp_path):
     photos = save_photos(tmp_path / "photos", [1, 2])
     lab.up(photos[0].parent)
     lab.label(photos[0])
     photos[1].unlink()
-    monkeypatch.setattr("maskloop.load", lambda *_, **__: GreenFinder())
     predict = ("predict", lab.workspace.root, "--project", lab.project_id, "--out", tmp_path / "out")
 
     with pytest.raises(MaskloopError, match=r"Nothing is counted.* 1 of the 2 .*DJI_0002.JPG is missing"):
         run(*predict)
     assert not (tmp_path / "out").exists()
-    assert "1 instances in 1 images" in run(*predict, "--skip-missing")
+    for _ in range(2):
+        assert "1 instances in 1 images" in run(*predict, "--skip-missing")
+    (project,) = lab.workspace.projects()
+    assert [each.images for each in Registry(project.rounds).rounds()] == [1]
 
 
 def test_a_raster_keeps_its_tasks_through_new_tags_and_its_bands_through_a_bare_start(lab, tmp_path):

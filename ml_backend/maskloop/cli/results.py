@@ -3,7 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -91,15 +91,16 @@ def predict(
         raise MaskloopError(f"Name the images to label; {model} is no workspace, so it has none of its own.")
     sources = find_sources(images or [], out, notes)
     refuse_to_replace_labels(out)
-    loaded = maskloop.load(model, project=project, runtime=runtime, streams=streams_for(sources.values()))
-    loaded = loaded.with_tile_size(tile_size) if tile_size else loaded
-    labelled, cache, report = Dataset((), ()), out / _UNFINISHED, None
+    given, cache = _Given(model, Dataset((), ()), {}), out / _UNFINISHED
     with progress_on_stderr() as progress:
         if is_workspace:
-            labelled, own, report = _read_project(model, project, not images, skip_missing, notes, progress)
-            sources, cache = sources or own, workspace.predictions
+            given = _read_project(model, project, not images, skip_missing, notes, progress)
+            sources, cache = sources or given.images, workspace.predictions
+        streams = streams_for(sources.values())
+        loaded = maskloop.load(given.model, project=project, runtime=runtime, streams=streams)
+        loaded = loaded.with_tile_size(tile_size) if tile_size else loaded
         labelling = label_everything(
-            loaded, sources, out, cache, options, labelled, notes=notes, progress=progress
+            loaded, sources, out, cache, options, given.labelled, notes=notes, progress=progress
         )
         store_labels(labelling)
     shutil.rmtree(out / _UNFINISHED, ignore_errors=True)
@@ -109,9 +110,9 @@ def predict(
         f"{results.next_id - 1} instances in {len(results.measured)} images ({loaded.description}): see {out}"
     )
     say_counts(results)
-    if report:
-        report.write(out)
-        print(*report.sentences(), sep="\n")
+    if given.survey:
+        given.survey.write(out)
+        print(*given.survey.sentences(), sep="\n")
 
 
 @app.command()
@@ -152,6 +153,15 @@ def measure(
     say_counts(results)
 
 
+class _Given(NamedTuple):
+    """What `predict` works with. Only a workspace has more than a model."""
+
+    model: Path
+    labelled: "Dataset"
+    images: dict[str, Path]
+    survey: "SurveyReport | None" = None
+
+
 def _read_project(
     root: Path,
     project_id: int | None,
@@ -159,34 +169,31 @@ def _read_project(
     skip_missing: bool,
     notes: Notes,
     progress: Progress,
-) -> "tuple[Dataset, dict[str, Path], SurveyReport | None]":
-    """Return people's labels and, if asked, the project's images and what its survey says of them."""
+) -> _Given:
+    from maskloop.launch.own_model import bring_up_to_date
     from maskloop.launch.reaching import open_project
     from maskloop.service.results.survey import Survey
     from maskloop.settings import load_settings
-    from maskloop.studio.inventory import take_inventory
+    from maskloop.studio.inventory import Inventory, take_inventory
     from maskloop.studio.labels import training_set
     from maskloop.workspace import Workspace
 
-    with open_project(load_settings(workspace=root), project_id, progress) as project:
+    settings = load_settings(workspace=root)
+    with open_project(settings, project_id, progress) as project:
         config = project.config()
         tasks = project.labels(config, progress)
         for problem in filter(None, (task.problem for task in tasks)):
             notes.left_out("labels that cannot be read", problem)
-        if not with_images:
-            return training_set(tasks, config), {}, None
-        inventory = take_inventory(project, config, notes, progress)
-    if (missing := sum(not names for names in inventory.names.values())) and not skip_missing:
-        raise MaskloopError(
-            f"Nothing is counted, since {missing:,} of the {len(inventory.names):,} images cannot be read; "
-            f"--skip-missing counts the others. {' '.join(notes.sentences())}"
-        )
-    survey = Survey.read(Workspace(root).project(project.key), notes)
-    return (
-        training_set(tasks, config),
-        inventory.paths,
-        survey.report(config.classes, tasks, inventory.names) if survey else None,
-    )
+        inventory = take_inventory(project, config, notes, progress) if with_images else Inventory({}, {})
+        if (missing := sum(not names for names in inventory.names.values())) and not skip_missing:
+            raise MaskloopError(
+                f"Nothing is counted, since {missing:,} of the {len(inventory.names):,} images cannot be "
+                f"read; --skip-missing counts the others. {' '.join(notes.sentences())}"
+            )
+        model = bring_up_to_date(project, settings, tasks, progress)
+    survey = Survey.read(Workspace(root).project(project.key), notes) if with_images else None
+    report = survey.report(config.classes, tasks, inventory.names) if survey else None
+    return _Given(model, training_set(tasks, config), inventory.paths, report)
 
 
 def chosen_outputs(

@@ -183,7 +183,7 @@ def _finish(plan: TrainingPlan, folder: Path, shown: tuple[Sample, ...]) -> Run:
     runtime = PyTorchRuntime(network.to(plan.devices[0]))
     if not config.semantic:
         matches = Matches.of(compare(Predictor(config, runtime), plan.validation))
-        config = replace(config, min_score=matches.best(config.min_score, "f1").threshold)
+        config = replace(config, min_score=matches.best(config.min_score).threshold)
     plots.plot_predictions(Predictor(config, runtime), shown, private_folder(folder) / "predictions.jpg")
     run = Run(folder, config)
     run.save(network)

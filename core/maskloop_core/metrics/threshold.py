@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,14 +63,24 @@ class Matches:
         shown = self.scores >= threshold
         return Scores(threshold, self.true, int(shown.sum()), int(self.hits[shown].sum()))
 
-    def best(self, default: float, aim: Literal["edits", "f1"]) -> Scores:
-        """Search the threshold. The fewest edits may be left by showing nothing.
+    def best(self, default: float) -> Scores:
+        """Search the threshold with the best F1.
 
-        A candidate saves edits if its chance to be right is above a half, and raises F1 if it is above half
-        of the best F1 (Lipton et al. 2014).
+        A candidate raises F1 if its chance to be right is above half of the best F1 (Lipton et al. 2014).
         """
-        break_even = 0.5 if aim == "edits" else max(self.at(each).f1 for each in _THRESHOLDS) / 2
+        return self._searched(default, max(self.at(each).f1 for each in _THRESHOLDS) / 2)
+
+    def worth_showing(self, default: float) -> Scores:
+        """Return `best`, unless that leaves more edits than showing nothing, and not by chance.
+
+        Then only candidates that are more often right than wrong are shown, or none at all.
+        """
+        if (best := self.best(default)).edits <= self.true + math.sqrt(self.true):
+            return best
+        cautious = self._searched(default, 0.5)
+        return cautious if cautious.edits <= self.true else self.at(SHOW_NOTHING)
+
+    def _searched(self, default: float, break_even: float) -> Scores:
         visible = (1 + np.tanh((self.scores - _THRESHOLDS[:, None]) / (2 * _SMOOTHING))) / 2
         costs = visible @ (2 * (break_even - self.hits)) + _EDITS_PER_TENTH * 10 * abs(_THRESHOLDS - default)
-        best = self.at(float(_THRESHOLDS[costs.argmin()]))
-        return self.at(SHOW_NOTHING) if aim == "edits" and best.edits > self.true else best
+        return self.at(float(_THRESHOLDS[costs.argmin()]))

@@ -245,6 +245,6 @@ class _RoundTrainer:
     def _scores(
         self, detector: Detector, val: Sequence[TileSample], threshold: float | None = None
     ) -> Scores:
-        """Without a threshold, use the one that leaves the fewest edits."""
+        """Without a threshold, search for one."""
         matches = evaluate(self.encoders, detector, self.decoder, val, self.progress)
-        return matches.best(DEFAULT_THRESHOLD, "edits") if threshold is None else matches.at(threshold)
+        return matches.worth_showing(DEFAULT_THRESHOLD) if threshold is None else matches.at(threshold)

@@ -1,7 +1,7 @@
 """How well a few examples find the other objects of their image, on any COCO dataset.
 
 python -m benchmarks.find_similar score tree_crowns/test.json soy_weeds/test.json
-python -m benchmarks.find_similar weights tree_crowns/train.json soy_weeds/train.json --images 14
+python -m benchmarks.find_similar weights tree_crowns/train.json soy_weeds/train.json --images 40
 """
 
 import math
@@ -30,9 +30,10 @@ from maskloop_models.similarity.scoring import WEIGHTS
 
 EXAMPLES, CORRECTIONS, MIN_OBJECTS = 5, 5, 10
 PICKS = ("neighbouring", "scattered")
+LATER_CUES = ("like_a_rejected", "asked_again", "left_standing")
 
 app = typer.Typer(add_completion=False, help=__doc__)
-Images = Annotated[int | None, typer.Option(help="Take only the first so many images of each dataset.")]
+Images = Annotated[int | None, typer.Option(help="Take only so many, evenly spaced, images of each dataset.")]
 
 
 class Screen(NamedTuple):
@@ -68,7 +69,9 @@ def corrected(screen: Screen, shown: Sequence[Instance], rng: random.Random) -> 
 
 
 def samples_of(file: Path, images: int | None) -> list[Sample]:
-    return [each for each in maskloop.read(file).samples if len(each.instances) >= MIN_OBJECTS][:images]
+    crowded = [each for each in maskloop.read(file).samples if len(each.instances) >= MIN_OBJECTS]
+    count = min(images or len(crowded), len(crowded))
+    return [crowded[index * len(crowded) // count] for index in range(count)]
 
 
 def search(bench: Bench, sample: Sample, screen: Screen, model: LoopModel | None = None) -> Search:
@@ -131,12 +134,21 @@ def weights(files: list[Path], images: Images = None, work: WorkOption = WORK) -
         for batch in _judged_candidates(bench, sample, PICKS[index % 2])
     ]
     cues, right = (np.concatenate(column) for column in zip(*batches, strict=True))
-    fitted, ridge = np.zeros(len(WEIGHTS)), 0.3
+    # What an earlier answer tells would drown the cues that a first F has to go by, so those come first.
+    is_later_cue = np.isin(list(WEIGHTS), LATER_CUES)
+    is_later = cues[:, is_later_cue].any(axis=1)
+    fitted = _logistic(cues[~is_later], right[~is_later], 0)
+    fitted += _logistic(cues[is_later] * is_later_cue, right[is_later], cues[is_later] @ fitted)
+    print(dict(zip(WEIGHTS, fitted.round(1).tolist(), strict=True)))
+
+
+def _logistic(cues: np.ndarray, right: np.ndarray, offset: np.ndarray | float) -> np.ndarray:
+    fitted, ridge = np.zeros(cues.shape[1]), 1.0
     for _ in range(10):  # Newton's method
-        chance = 1 / (1 + np.exp(-cues @ fitted))
+        chance = 1 / (1 + np.exp(-cues @ fitted - offset))
         curvature = (cues.T * chance * (1 - chance)) @ cues + ridge * np.eye(len(fitted))
         fitted += np.linalg.solve(curvature, cues.T @ (right - chance) - ridge * fitted)
-    print(dict(zip(WEIGHTS, fitted.round(1).tolist(), strict=True)))
+    return fitted
 
 
 def _judged_candidates(bench: Bench, sample: Sample, pick: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:

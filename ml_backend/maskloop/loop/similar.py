@@ -26,13 +26,13 @@ from maskloop_core.tiling.merge import hull, meeting
 from maskloop_models.sam2 import Decoder
 from maskloop_models.sam2.records import INPUT_PX
 from maskloop_models.similarity import scoring
-from maskloop_models.similarity.appearance import NEEDS, Appearance, TileExamples, coverage, pooled
+from maskloop_models.similarity.appearance import NEEDS, Appearance, TileExamples, contrasts, coverage, pooled
 from maskloop_models.similarity.candidates import Candidate, LikenessMap, find_candidates, on_map, redrawn
 
 if TYPE_CHECKING:  # it brings PyTorch, which a search without a model does not need
     from maskloop.loop.loop_model import LoopModel
 
-THRESHOLD = 0.35
+THRESHOLD = 0.3
 LOWEST_SCORE = 0.05
 FEATURES = tuple(dict.fromkeys([*NEEDS, *FOR_DECODING]))
 
@@ -46,8 +46,7 @@ _MODEL_SHARE, _LOWEST_PROPOSAL = 0.5, 0.15
 
 class _Learned(NamedTuple):
     appearance: Appearance
-    areas: np.ndarray  # of the examples, on the map
-    rim: float  # their mean `rim_share`
+    standard: scoring.Standard
 
 
 class Weighed(NamedTuple):
@@ -125,21 +124,22 @@ class Search:
     def weigh(self, window: Window, proposed: Sequence[Instance] = ()) -> Weighed:
         """Outline and describe the look-alikes in a tile. The `proposed` objects join them."""
         features, size_hw = self.encoders.features(self.image.cut(window), FEATURES), window.size_hw
-        appearance, areas, rim = self._learned
+        appearance, standard = self._learned
         cells, taken = (
             appearance.cells(features),
             [each.mask for each in cut_instances(self.examples, window)],
         )
         tile = LikenessMap.of(appearance.likeness(cells), taken, size_hw)
-        offered = find_candidates(self.decoder, features, size_hw, tile, areas)
+        offered = find_candidates(self.decoder, features, size_hw, tile, standard.areas)
         earlier = _as_candidates(cut_instances(self.earlier, window), size_hw)
         offered += earlier + _as_candidates(proposed, size_hw)
         kept = self._unclaimed([each.mask.shifted(window.x0, window.y0) for each in offered])
         if not (candidates := [offered[index] for index in kept]):
             return Weighed([], np.zeros((0, len(scoring.WEIGHTS))), [])
-        objects = pooled(cells, coverage([each.on_map for each in candidates], tile.likeness.shape))
+        shares = coverage([each.on_map for each in candidates], tile.likeness.shape)
+        objects, standing = pooled(cells, shares), [each.on_map for each in earlier]
         cues = scoring.cues(
-            candidates, objects, tile, appearance, areas, rim, [each.on_map for each in earlier]
+            candidates, objects, contrasts(cells, shares), tile, appearance, standard, standing
         )
         return Weighed(candidates, cues, appearance.classify(objects))
 
@@ -166,13 +166,8 @@ class Search:
         ]
         if not any(tile.examples for tile in tiles):
             raise MaskloopError("The examples lie where the image has no data; give objects of this image.")
-        appearance, areas, rims = Appearance.learn(tiles), [], []
-        for features, size_hw, examples, _ in tiles:
-            tile = LikenessMap.of(appearance.likeness(appearance.cells(features)), [], size_hw)
-            masks = [on_map(each.mask, size_hw) for each in examples]
-            areas += [mask.area for mask in masks]
-            rims += [scoring.rim_share(tile, mask) for mask in masks]
-        return _Learned(appearance, np.array(areas), float(np.mean(rims)))
+        appearance = Appearance.learn(tiles)
+        return _Learned(appearance, scoring.Standard.of(appearance, tiles))
 
     def _search(self, window: Window) -> list[Instance]:
         tile = self.image.cut(window)

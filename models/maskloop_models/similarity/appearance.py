@@ -28,9 +28,9 @@ _COLOUR_CHANNELS = 5
 _RIDGE = 0.15
 _ITERATIONS = 5
 _EDGE, _SHARPNESS = 0.47, 5  # of the step from background to object, in likeness
-_RIM = np.ones((5, 5), np.uint8)  # cells
+_NEIGHBOURS, _RIM = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)  # cells
 _REJECTED_WEIGHT = 0.25
-_CLASS_COLOUR_WEIGHT, _CLASS_RIDGE = 3, 0.3
+_CLASS_COLOUR_WEIGHT, _CLASS_RIDGE = 6, 0.5
 
 
 class TileExamples(NamedTuple):
@@ -104,6 +104,12 @@ def coverage(masks: Sequence[Mask], size_hw: tuple[int, int], side: int = GRID) 
 def pooled(cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Average (4096, C) cells over each row of `coverage`."""
     return _unit_sum(shares) @ cells
+
+
+def contrasts(cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return how DINOv2's features under each row of `coverage` differ from those just around it."""
+    grown = np.reshape([cv2.dilate(each.reshape(GRID, GRID), _NEIGHBOURS) for each in shares], shares.shape)
+    return (_unit_sum(shares) - _unit_sum(grown * (shares < 0.1))) @ cells[:, : _CHANNELS[0]]
 
 
 def object_chance(likeness: np.ndarray) -> np.ndarray:

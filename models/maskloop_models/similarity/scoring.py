@@ -1,37 +1,65 @@
 """The chance that a candidate is one whole object of the examples' kind, by logistic regression."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from maskloop_core.geometry.mask import Mask
-from maskloop_models.similarity.appearance import Appearance, object_chance
-from maskloop_models.similarity.candidates import MAP_HW, Candidate, LikenessMap, surroundings
+from maskloop_models.similarity.appearance import Appearance, TileExamples, contrasts, coverage, object_chance
+from maskloop_models.similarity.candidates import MAP_HW, Candidate, LikenessMap, on_map, surroundings
 
-# Each cue's weight in the log-odds. `python -m benchmarks.find_similar weights` fits them.
+# Each cue's weight in the log-odds. `python -m benchmarks.find_similar weights` fits them, except
+# "like_a_rejected": its labeller mostly deletes wrong outlines, where a person deletes a wrong kind of thing.
 WEIGHTS = {
-    "constant": -4.1,
-    "likeness": 3.3,  # of its cells
-    "like_an_example": 0.1,  # the cosine to the nearest one
-    "like_a_rejected": -1.6,  # how much nearer that is to a rejected object
-    "sureness": 3.0,  # SAM2's
+    "constant": -6.3,
+    "likeness": 0.8,  # of its cells
+    "peak": 1.8,  # that of the likest among them
+    "stands_out": 1.1,  # from its surroundings, in the way that the examples do from theirs
+    "like_a_rejected": -1.0,  # how much more than like the nearest example
+    "sureness": 2.1,  # SAM2's
     "votes": 0.3,  # the log of how many prompts gave this outline
-    "fills_blob": 2.2,
-    "from_blob": -2.2,
-    "smallness": -1.2,  # in the examples' standard deviations
-    "goes_on": -3.1,  # more look-alike cells surround it than surround the examples
-    "in_another": -0.4,
-    "holds_another": -0.6,
-    "asked_again": -1.8,  # an earlier search has shown the likeliest objects already
-    "left_standing": 3.3,  # its IoU with one of those, which the user has not deleted
+    "seconded": 2.3,  # its best IoU with another outline that SAM2 is sure of
+    "fills_blob": 2.4,
+    "from_blob": -1.3,
+    "smallness": -0.8,  # the log of how many times it fits into a typical example
+    "goes_on": -0.6,  # more look-alike cells surround it than surround the examples
+    "holds_another": -0.9,
+    "fills_blob_in_crowd": -8.0,  # where the examples touch their like, a blob is several objects
+    "likeness_in_crowd": 4.6,
+    "asked_again": -1.3,  # an earlier search has shown the likeliest objects already
+    "left_standing": 2.1,  # its IoU with one of those, which the user has not deleted
 }
 _RIM_PX = (1.5, 5)  # on the map
+_USUAL_RIM = 0.3
 _MIN_VARIANCE = 0.15  # of the log of the area: a few examples can be alike by chance
 _SAME, _DIFFERENT = 0.7, 0.6  # IoU
 _INSIDE, _CLASH = 0.8, 0.4  # of the smaller mask
 
 
-def rim_share(tile: LikenessMap, mask: Mask) -> float:
+class Standard(NamedTuple):
+    """The examples, measured as the candidates will be."""
+
+    areas: np.ndarray  # on the map
+    rim: float  # their mean `_rim_share`
+    contrast: np.ndarray  # the mean direction of their `contrasts`
+
+    @classmethod
+    def of(cls, appearance: Appearance, tiles: Sequence[TileExamples]) -> Standard:
+        areas, rims, directions = [], [], []
+        for features, size_hw, examples, _ in tiles:
+            cells = appearance.cells(features)
+            tile = LikenessMap.of(appearance.likeness(cells), [], size_hw)
+            masks = [on_map(each.mask, size_hw) for each in examples]
+            areas += [mask.area for mask in masks]
+            rims += [_rim_share(tile, mask) for mask in masks]
+            directions.append(_unit(contrasts(cells, coverage(masks, MAP_HW))))
+        return cls(np.array(areas), float(np.mean(rims)), _unit(np.vstack(directions).mean(axis=0)))
+
+
+def _rim_share(tile: LikenessMap, mask: Mask) -> float:
     """Return how much of the ground around a mask on the map looks like the examples."""
     window, distances = surroundings(mask, int(_RIM_PX[1]))
     rim = tile.likeness[window.slices][(distances > _RIM_PX[0]) & (distances <= _RIM_PX[1])]
@@ -41,10 +69,10 @@ def rim_share(tile: LikenessMap, mask: Mask) -> float:
 def cues(
     candidates: Sequence[Candidate],
     pooled: np.ndarray,
+    contrast: np.ndarray,
     tile: LikenessMap,
     appearance: Appearance,
-    example_areas: np.ndarray,
-    example_rim: float,
+    standard: Standard,
     earlier: Sequence[Mask],
 ) -> np.ndarray:
     """Return a row for each candidate, in the order of `WEIGHTS`. The `earlier` masks lie on the map."""
@@ -54,26 +82,30 @@ def cues(
     all_ious = overlaps / (all_areas + all_areas[:, None] - overlaps)
     areas, overlaps, ious = all_areas[:count], overlaps[:count, :count], all_ious[:count, :count]
     sam = np.array([each.score for each in candidates]).clip(0, 1)
-    likeness = np.array([tile.likeness[mask.box_xyxy.slices][mask.crop()].mean() for mask in masks]).clip(
-        max=1
-    )
-    logs = np.log(example_areas)
-    size = (np.log(areas) - logs.mean()) / np.sqrt(logs.var() + _MIN_VARIANCE)
-    lies_in = (overlaps > _INSIDE * areas[:, None]) & (ious < _DIFFERENT)  # the row's in the column's
-    like_an_example = _nearest(pooled, appearance.examples)
+    insides = [tile.likeness[mask.box_xyxy.slices][mask.crop()] for mask in masks]
+    likeness = np.array([inside.mean() for inside in insides]).clip(max=1)
+    logs = np.log(standard.areas)
+    smallness = (logs.mean() - np.log(areas)).clip(min=0)
+    is_object_sized = smallness < np.sqrt(logs.var() + _MIN_VARIANCE)
+    holds = (overlaps > _INSIDE * areas) & (ious > 0.2) & (ious < _DIFFERENT)  # the row's holds the column's
+    fills_blob, crowding = np.array([tile.likest_blob(mask)[1] for mask in masks]), standard.rim - _USUAL_RIM
+    like_a_rejected = _nearest(pooled, appearance.rejected) - _nearest(pooled, appearance.examples)
     found = {
-        "constant": np.ones(len(masks)),
+        "constant": np.ones(count),
         "likeness": likeness,
-        "like_an_example": like_an_example,
-        "like_a_rejected": (_nearest(pooled, appearance.rejected) - like_an_example).clip(min=0),
+        "peak": np.array([np.quantile(inside, 0.9) for inside in insides]).clip(max=1.3),
+        "stands_out": _unit(contrast) @ standard.contrast,
+        "like_a_rejected": like_a_rejected.clip(min=0),
         "sureness": sam**4,
         "votes": np.log((ious > _SAME).sum(axis=1)),
-        "fills_blob": np.array([tile.likest_blob(mask)[1] for mask in masks]),
+        "seconded": (ious * (ious < 1) * sam).max(axis=1),
+        "fills_blob": fills_blob,
         "from_blob": np.array([each.is_blob for each in candidates]),
-        "smallness": (-size).clip(min=0),
-        "goes_on": np.array([max(0, rim_share(tile, mask) - example_rim) for mask in masks]),
-        "in_another": (lies_in * (sam * object_chance(likeness) * (size < 2))).max(axis=1),
-        "holds_another": ((lies_in.T & (ious > 0.2)) * (sam * (size > -1))).max(axis=1),
+        "smallness": smallness,
+        "goes_on": np.array([max(0, _rim_share(tile, mask) - standard.rim) for mask in masks]),
+        "holds_another": (holds * (sam * is_object_sized)).max(axis=1),
+        "fills_blob_in_crowd": crowding * fills_blob,
+        "likeness_in_crowd": crowding * likeness,
         "asked_again": np.full(count, bool(earlier)),
         "left_standing": all_ious[:count, count:].max(axis=1, initial=0),
     }
@@ -107,5 +139,8 @@ def _overlaps(masks: Sequence[Mask]) -> np.ndarray:
 
 
 def _nearest(objects: np.ndarray, others: np.ndarray) -> np.ndarray:
-    a, b = (each / (np.linalg.norm(each, axis=1, keepdims=True) + 1e-6) for each in (objects, others))
-    return (a @ b.T).max(axis=1, initial=-1)
+    return (_unit(objects) @ _unit(others).T).max(axis=1, initial=-1)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-6)

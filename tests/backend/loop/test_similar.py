@@ -10,7 +10,7 @@ from maskloop.loop import train
 from maskloop.loop.completion import guarded_threshold
 from maskloop.loop.registry import Registry
 from maskloop.loop.round import Effort
-from maskloop.loop.similar import Search
+from maskloop.loop.similar import THRESHOLD, Search
 from maskloop_core.dataset import Instance, Provenance
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_core.images import read_rgb
@@ -61,7 +61,7 @@ def test_boxes_serve_as_examples_and_rejected_objects_stay_away(plantation):
     boxes = [replace(each, mask=Mask.filled(each.mask.box_xyxy), box_only=True) for each in examples]
     found = maskloop.find_similar(sample.path, boxes, rejected=others[:2], min_score=0)
     assert not any(each.mask.iou(rejected.mask) > 0.1 for each in found for rejected in others[:2])
-    assert edits(others[2:], [each for each in found if each.score > 0.35]) <= 2
+    assert edits(others[2:], [each for each in found if each.score > THRESHOLD]) <= 2
 
 
 def test_a_large_frame_is_searched_from_the_examples_outwards(encoders):
@@ -72,11 +72,11 @@ def test_a_large_frame_is_searched_from_the_examples_outwards(encoders):
     search = Search(encoders, encoders.sam2.decoder, frame, examples)
     assert [window.x1 for window in search.windows] == [1700, 1024]
     assert 0 < len(search.merged(1)) < len(others)
-    assert edits(others, [each for each in search.merged() if each.score > 0.35]) == 0
+    assert edits(others, [each for each in search.merged() if each.score > THRESHOLD]) == 0
 
     marked = replace(search, area=Mask.filled(Window(0, 0, 250, 500)))
     assert len(marked.windows) == 1
-    assert edits(plants[:4], [each for each in marked.merged() if each.score > 0.35]) == 0
+    assert edits(plants[:4], [each for each in marked.merged() if each.score > THRESHOLD]) == 0
 
 
 def test_a_partly_labelled_image_gives_prelabels_that_save_edits(partly_trained, plantation):

@@ -5,6 +5,7 @@ import hashlib
 import random
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -42,6 +43,7 @@ class _Budget(NamedTuple):
 _BUDGETS = {Effort.QUICK: _Budget(0.24, 96, 0), Effort.THOROUGH: _Budget(1.0, 192, 64)}
 _TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
 _TILES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
+_CONTINUING_SHARE = 0.85  # of the schedule, for a detector that has been trained before
 _VAL_TILES = 48
 _AWAITS_CLASSES = "It shows nothing until each class has an example, or an image or an area is complete."
 _ONE_SCENE = " All images show one scene, so this flatters it."
@@ -171,12 +173,17 @@ class _RoundTrainer:
         train = [sample for sample in everything if sample.name not in val_names]
         schedule = _BUDGETS[self.effort].schedule
         if rival and rival.seen.isdisjoint(val_names):
-            start, seen = rival.trial, rival.seen
+            start, seen, schedule = rival.trial, rival.seen, _CONTINUING_SHARE * schedule
         else:  # weights that have met the validation images would flatter both sides
             start, seen, rival = self.untrained, frozenset(), None
             schedule = max(schedule, min(1, len(everything) / _TILES_FOR_FULL_SCHEDULE))
 
-        trial = self._fitted(start, train, schedule * (_TRIAL_SHARE if val else 1))
+        is_current = rival is not None and self._has_current_parts(rival.model)
+        with ThreadPoolExecutor(1) as beside:  # training leaves cores free
+            if rival and val:
+                threshold = rival.model.threshold if is_current else None
+                rivals_scores = beside.submit(self._scores, rival.trial, val, silent, threshold)
+            trial = self._fitted(start, train, schedule * (_TRIAL_SHARE if val else 1))
         seen |= {sample.name for sample in train}
         if not val:
             winner = _Candidate(self._model(trial, self.unvalidated_threshold), trial, seen)
@@ -184,15 +191,14 @@ class _RoundTrainer:
                 return _Outcome(winner, _AWAITS_CLASSES)
             return _Outcome(winner, "Too few images are labelled to test it on, so the newest model is used.")
 
-        scores = self._scores(trial, val)
+        scores = self._scores(trial, val, self.progress)
         result = f"It leaves {scores.edits} edits for {scores.true} held-out objects"
         if rival is None:
             reason = f"{result}, and no other model can be compared."
         elif not set(rival.model.detector.labels) <= set(labels_in(everything)):
             reason = f"{result}, and the model before uses a class that is gone."
         else:
-            is_current = self._has_current_parts(rival.model)
-            before = self._scores(rival.trial, val, rival.model.threshold if is_current else None)
+            before = rivals_scores.result()
             reason = f"{result}, against {before.edits} before."
             if scores.edits > before.edits:
                 if is_current:
@@ -243,8 +249,12 @@ class _RoundTrainer:
         return detector
 
     def _scores(
-        self, detector: Detector, val: Sequence[TileSample], threshold: float | None = None
+        self,
+        detector: Detector,
+        val: Sequence[TileSample],
+        progress: Progress,
+        threshold: float | None = None,
     ) -> Scores:
         """Without a threshold, search for one."""
-        matches = evaluate(self.encoders, detector, self.decoder, val, self.progress)
+        matches = evaluate(self.encoders, detector, self.decoder, val, progress)
         return matches.worth_showing(DEFAULT_THRESHOLD) if threshold is None else matches.at(threshold)

@@ -1,7 +1,8 @@
 """Training and running the network and the classifier as one detector."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -51,7 +52,8 @@ class HeadDetector(nn.Module):
         if not earlier:
             self.network.standardise([read(sample.tile) for sample in samples[:_STANDARDISING_TILES]])
         targets = [Targets.of(sample) for sample in samples]
-        self._train(samples, targets, read, round(share * _FULL_STEPS), seed, progress)
+        with _half_the_threads():
+            self._train(samples, targets, read, round(share * _FULL_STEPS), seed, progress)
         for new, old in zip(self.network.parameters(), earlier, strict=False):
             new.data.lerp_(old, _KEPT_SHARE)
 
@@ -129,3 +131,14 @@ class HeadDetector(nn.Module):
         class_ids = [self.labels.index(instance.label) for sample in samples for instance in sample.instances]
         self.classifier = Classifier(len(self.labels))
         self.classifier.fit(torch.cat(pooled), torch.tensor(class_ids))
+
+
+@contextmanager
+def _half_the_threads() -> Iterator[None]:
+    """A step's operations are so small that waking every thread costs more than it saves."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // 2))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

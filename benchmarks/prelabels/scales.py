@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import mode
-from unittest.mock import patch
+from statistics import fmean, mode
 
 import cv2
 
 from benchmarks.prelabels.quality import f1
 from benchmarks.stitching import stitch
-from maskloop.loop import loop_model
 from maskloop.loop.model import Model
 from maskloop_core.dataset import Sample
 from maskloop_core.files import write_atomically
@@ -60,6 +58,5 @@ def measure(model: Model, images: Sequence[Sample], scale: float) -> dict[str, f
 
 def _labelled(model: Model, images: Sequence[Sample]) -> tuple[float, float]:
     """Return F1, and the tiles that an image takes. Encoding them is nearly all of the cost."""
-    with patch.object(loop_model, "find_instances", wraps=loop_model.find_instances) as finding:
-        score = f1((image.instances, model.predict(image.path)) for image in images)
-    return score, finding.call_count / len(images)
+    pairs = [(image.instances, model.predict(image.path)) for image in images]
+    return f1(pairs), fmean(found.scale.tried for _, found in pairs)

@@ -8,3 +8,10 @@ Progress = Callable[[str, int, int], None]
 
 def silent(phase: str, done: int, total: int) -> None:
     """Report nothing."""
+
+
+def with_duration(phase: str, seconds: float) -> str:
+    """Add how long a phase will take, if that is a minute or more."""
+    if seconds < 60:
+        return phase
+    return f"{phase}, about {f'{seconds / 60:.0f} min' if seconds < 7200 else f'{seconds / 3600:.0f} h'}"

@@ -41,7 +41,7 @@ class GreenFinder(Model):
         count, regions = cv2.connectedComponents((rgb[..., 1] > 135).view("uint8"))
         masks = [Mask.from_array(regions == number) for number in range(1, count)]
         found = [Instance("plant", mask, Provenance.MODEL, 0.9 if mask.area > 500 else 0.6) for mask in masks]
-        return [instance for instance in found if instance.score >= min_score]
+        return [instance for instance in found if instance.score >= min_score], None
 
 
 @pytest.fixture

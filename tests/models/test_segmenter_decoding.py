@@ -44,3 +44,8 @@ def test_regions_are_connected_components_without_specks_or_padding():
     found = list(decode_regions([logits], ("a", "b"), (24, 32), (48, 64), min_score=0))
     assert [(i.label, i.mask.box_xyxy) for i in found] == [("a", (4, 4, 16, 16)), ("a", (40, 4, 60, 16))]
     assert found[0].score == pytest.approx(np.exp(4) / (np.exp(4) + np.exp(2) + 1), abs=0.02)
+
+
+def test_no_number_of_objects_is_too_many():
+    rows = [[8 * x + 4, 8 * y + 4, 6, 6, 0.3, 0, 1] for x in range(40) for y in range(40)]
+    assert len(detect(rows, np.ones((1, 80, 80), np.float32), (320, 320), (320, 320))) == 1600

@@ -48,7 +48,7 @@ def store_labels(labelling: Labelling, rest: Path | None = None) -> list[Path]:
     write_coco_file(Dataset(results.classes, samples), coco)
     rows = [
         (sample.name, round(uncertainty, 1), len(sample.instances))
-        for sample, uncertainty in most_uncertain_first(labelling.unfinished)
+        for sample, uncertainty, _ in most_uncertain_first(labelling.unfinished)
     ]
     write_table(review, ("image", "doubtful_objects", "objects"), rows)
 

@@ -1,6 +1,7 @@
 """Labelling everything: the one path of `predict`, `autolabel` and the project page's button."""
 
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from maskloop_core.images import content_digest, read_size_hw
 from maskloop_core.images.video import is_video
 from maskloop_core.metrics.matching import score_of
 from maskloop_core.notes import Notes
-from maskloop_core.progress import Progress, silent
+from maskloop_core.progress import Progress, silent, with_duration
 from maskloop_core.reports.results import Results
 from maskloop_core.tiling.seams import overrule
 
@@ -74,13 +75,18 @@ def label_everything(
         labelling.unfinished.extend(frames)
         if not frames:
             notes.left_out("unreadable video", name)
-    progress("Labelling images", 0, total)
-    for (mosaic, labels), found in zip(tasks, in_order(find, tasks, model.threads), strict=True):
+    phase, started_s = "Labelling images", time.monotonic()
+    progress(phase, 0, total)
+    answers = zip(tasks, in_order(find, tasks, model.threads), strict=True)
+    for number, ((mosaic, labels), found) in enumerate(answers, 1):
         if isinstance(found, UnreadableImageError):
             notes.left_out("unreadable image", found)
         else:
             _add(labelling, model, mosaic, labels, found, options, notes)
-        progress("Labelling images", done := done + len(mosaic.tiles), total)
+        done += len(mosaic.tiles)
+        if number.bit_count() == 1:  # after ever more images, since each new phase is a line in a log
+            phase = with_duration("Labelling images", (time.monotonic() - started_s) * (total - done) / done)
+        progress(phase, done, total)
     if not labelling.images:
         raise MaskloopError(" ".join(["Nothing could be read.", *notes.sentences()]))
     progress("Measuring and drawing", 0, 0)
@@ -157,11 +163,11 @@ def _predict(
         if total > 1:
             progress(f"Labelling {mosaic.name} in {phase}", done, total)
 
-    sample, uncertainty = PredictionCache(cache).label_one(
+    found = PredictionCache(cache).label_one(
         model, mosaic.name, path, bands, min_score=options.min_score, progress=report
     )
-    placed = tuple(replace(each, mask=each.mask.shifted(*origin_xy)) for each in sample.instances)
-    return LabelledImage(replace(sample, instances=placed), uncertainty)
+    placed = tuple(replace(each, mask=each.mask.shifted(*origin_xy)) for each in found.sample.instances)
+    return found._replace(sample=replace(found.sample, instances=placed))
 
 
 def _add(
@@ -173,6 +179,8 @@ def _add(
     options: LabellingOptions,
     notes: Notes,
 ) -> None:
+    for remark in found.scale.remarks() if found and found.scale else ():
+        notes.add(remark, mosaic.name)
     merged = overrule(found.sample.instances if found else (), labels)
     mosaic = options.without_small(replace(mosaic, instances=tuple(merged)), notes)
     for window, tile in mosaic.cut(labelling.results.next_id).items():

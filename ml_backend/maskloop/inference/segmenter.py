@@ -16,6 +16,7 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.images import Pixels, content_digest
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
+from maskloop_core.tiling.covering import Scale
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import CALIBRATION_FOLDER, CONFIG_FILE, WEIGHTS_FILE
 
@@ -63,8 +64,8 @@ class SegmenterModel(Model):
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> Sequence[Instance]:
-        return self.predictor.predict(image, min_score, bands)
+    ) -> tuple[Sequence[Instance], Scale]:
+        return self.predictor.predict_with_scale(image, min_score, bands)
 
     def _file_names(self) -> Sequence[str]:
         return CONFIG_FILE, WEIGHTS_FILE, _DEPLOYED, CALIBRATION_FOLDER

@@ -10,6 +10,7 @@ import numpy as np
 
 from maskloop.embeddings import Encoders
 from maskloop_core.errors import UnreadableImageError
+from maskloop_core.images import read_size_hw
 from maskloop_core.images.tiles import Tile
 from maskloop_core.progress import Progress, silent
 
@@ -68,9 +69,9 @@ def cover(candidates: np.ndarray, known: np.ndarray, weights: np.ndarray, count:
 def _uncertainty(model: LoopModel, path: Path) -> float:
     """One tile speaks for a tiled image."""
     try:
-        if not (tiles := list(model.tiles(path).values())):
+        if not (windows := model.tiling.windows(read_size_hw(path), path)):
             return 0
-        features = model.encoders.features(tiles[len(tiles) // 2], model.detector.needs)
+        features = model.encoders.features(Tile(path).cut(windows[len(windows) // 2]), model.detector.needs)
     except UnreadableImageError:
         return 0
     return model.uncertainty(detection.score for detection in model.detector.detect(features))

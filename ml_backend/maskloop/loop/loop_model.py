@@ -6,7 +6,7 @@ import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 import safetensors.torch
@@ -22,10 +22,9 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels
 from maskloop_core.images.tiles import ImageArray, Tile
-from maskloop_core.metrics.matching import score_of
 from maskloop_core.progress import Progress
-from maskloop_core.tiling import Tiling, merge_tiles
-from maskloop_core.tiling.probing import probed_windows
+from maskloop_core.tiling import Tiling
+from maskloop_core.tiling.covering import Cover, Scale
 from maskloop_models.detectors.catalog import build_detector, weights_file
 from maskloop_models.detectors.interface import Detector
 from maskloop_models.sam2 import Decoder
@@ -83,30 +82,29 @@ class LoopModel(Model):
         return f"{self.config.detector} detector and SAM2"
 
     def tiles(self, image: Path | Pixels, bands: Bands = ()) -> dict[Window, Tile]:
-        """Cut an image at the scale that its size and texture suggest, without trying the model on it."""
+        """Cut an image as `predict` would. One that is no larger than the labelled ones is not probed."""
         whole = _whole(image, bands)
-        return {window: whole.cut(window) for window in self.tiling.windows(whole.size_hw, image, bands)}
+        if max(whole.size_hw) <= self.tiling.whole_up_to_px:
+            windows = self.tiling.windows(whole.size_hw, image, bands)
+        else:
+            windows = self._cover(image, self.threshold, bands).windows
+        return {window: whole.cut(window) for window in windows}
 
     def with_tile_size(self, tile_px: int) -> LoopModel:
         return replace(self, config=self.config.model_copy(update={"tiling": self.tiling.fixed(tile_px)}))
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> Sequence[Instance]:
-        whole, lowest = _whole(image, bands), min(min_score, self.threshold)
+    ) -> tuple[Sequence[Instance], Scale]:
+        return self._cover(image, min(min_score, self.threshold), bands).instances(min_score, progress)
 
-        @cache
+    def _cover(self, image: Path | Pixels, lowest_score: float, bands: Bands) -> Cover:
+        whole = _whole(image, bands)
+
         def candidates(window: Window) -> list[Instance]:
-            return find_instances(self.encoders, self.detector, self.decoder, whole.cut(window), lowest)
+            return find_instances(self.encoders, self.detector, self.decoder, whole.cut(window), lowest_score)
 
-        def find(window: Window, least: float = self.threshold) -> list[Instance]:
-            return [instance for instance in candidates(window) if score_of(instance) >= least]
-
-        windows, found = probed_windows(self.tiling, whole.size_hw, image, bands, find, self.threshold), {}
-        for done, window in enumerate(windows):
-            progress(f"{len(windows)} tiles of {max(window.size_hw)} px", done, len(windows))
-            found[window] = find(window, min_score)
-        return merge_tiles(found)
+        return Cover(self.tiling, whole.size_hw, image, bands, candidates, self.threshold)
 
     def _file_names(self) -> Sequence[str]:
         return CONFIG_FILE, DETECTOR_FILE, DECODER_FOLDER, YOLO_FILE

@@ -17,6 +17,7 @@ from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.images.tiles import array_size_hw
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling
+from maskloop_core.tiling.covering import Scale
 
 UNCERTAIN_WITHIN = 0.15  # of the threshold
 
@@ -72,10 +73,10 @@ class Model(ABC):
         path, rgb = (source, None) if isinstance(source, Path) else (Path("array"), source)
         size_hw = read_size_hw(path) if rgb is None else array_size_hw(rgb)
         bands = self.tiling.bands_for(source, bands)
-        found = tuple(self._find(source, self.threshold if min_score is None else min_score, bands, progress))
+        found, scale = self._find(source, self.threshold if min_score is None else min_score, bands, progress)
         # Where the model found nothing, nobody has checked that there is nothing.
-        sample = Sample(path.name, path, size_hw, found, partial=not found, bands=bands)
-        return Prediction(sample, self.classes, rgb)
+        sample = Sample(path.name, path, size_hw, tuple(found), partial=not found, bands=bands)
+        return Prediction(sample, self.classes, rgb, scale)
 
     def uncertainty(self, scores: Iterable[float]) -> float:
         """Count, softly, the scores so near the threshold that their objects could be right or wrong."""
@@ -96,7 +97,7 @@ class Model(ABC):
     @abstractmethod
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> Sequence[Instance]: ...
+    ) -> tuple[Sequence[Instance], Scale | None]: ...
 
     @abstractmethod
     def _file_names(self) -> Sequence[str]:

@@ -16,6 +16,7 @@ from maskloop_core.images import content_digest
 from maskloop_core.metrics.matching import score_of
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
+from maskloop_core.tiling.covering import Scale
 
 _LOWEST_SCORE = 0.01
 
@@ -23,6 +24,7 @@ _LOWEST_SCORE = 0.01
 class LabelledImage(NamedTuple):
     sample: Sample
     uncertainty: float  # about how many objects, shown or not, could go either way
+    scale: Scale | None = None
 
 
 class _StoredInstance(BaseModel):
@@ -35,6 +37,7 @@ class _StoredPrediction(Record):
     size_hw: tuple[int, int]
     instances: list[_StoredInstance]
     uncertainty: float
+    scale: Scale | None = None
 
 
 class PredictionCache:
@@ -79,7 +82,7 @@ class PredictionCache:
             for each in stored.instances
         )
         sample = Sample(name, path, stored.size_hw, instances, partial=not instances, bands=bands)
-        return LabelledImage(sample, stored.uncertainty)
+        return LabelledImage(sample, stored.uncertainty, stored.scale)
 
 
 def _recall(file: Path) -> _StoredPrediction | None:
@@ -105,4 +108,5 @@ def _predict(
             if score_of(each) >= min_score
         ],
         uncertainty=model.uncertainty(map(score_of, candidates)),
+        scale=candidates.scale,
     )

@@ -11,7 +11,8 @@ from maskloop_core.geometry.mask import Mask, Window
 
 PROTOTYPE_STRIDE = 4
 SAME_OBJECT_IOU = 0.5
-MAX_INSTANCES = 1000  # in one window
+_LIKELY_SCORE = 0.05  # the lowest threshold that a run can choose; all objects from here on are kept
+_UNLIKELY_OBJECTS = 1000  # in one window. Each costs a mask, and scoring a run asks for very unlikely ones
 SPECK_PX = 8  # a region with fewer of the network's pixels is noise
 
 Array = NDArray[np.float32]
@@ -34,7 +35,7 @@ def decode_detections(
     zoom_xy = np.divide(size_hw, fitted_hw)[::-1]
     boxes = np.hstack([corners * zoom_xy, (corners + sizes) * zoom_xy]).round().astype(int)
     cell_x, cell_y = (zoom_xy * PROTOTYPE_STRIDE).tolist()
-    for index in kept[:MAX_INSTANCES]:
+    for index in kept[: sum(scores[index] >= _LIKELY_SCORE for index in kept) + _UNLIKELY_OBJECTS]:
         box = Window(*boxes[index].tolist()).intersection(Window.whole(size_hw))
         if box and (mask := _mask_in(box, coefficients[index], prototypes, cell_x, cell_y)):
             yield Instance(

@@ -12,6 +12,7 @@ from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.images.tiles import array_size_hw
 from maskloop_core.tiling import predict_tiled
+from maskloop_core.tiling.covering import Scale
 from maskloop_models.runtimes import Runtime
 from maskloop_models.segmenters.decoding import decode_detections, decode_regions
 from maskloop_models.segmenters.framing import as_input, fitted_hw, read_fitted
@@ -33,6 +34,11 @@ class Predictor:
         By default, instances are kept from the score that did best on the run's validation images, and a
         raster is read in the bands that the model learned from.
         """
+        return self.predict_with_scale(image, min_score, bands)[0]
+
+    def predict_with_scale(
+        self, image: str | Path | Pixels, min_score: float | None = None, bands: Bands = ()
+    ) -> tuple[tuple[Instance, ...], Scale]:
         source = image if isinstance(image, np.ndarray) else Path(image)
         size_hw = read_size_hw(source) if isinstance(source, Path) else array_size_hw(source)
         config = self.config
@@ -46,4 +52,5 @@ class Predictor:
                 outputs, config.classes, fitted_hw(window.size_hw, config.imgsz), window.size_hw, threshold
             )
 
-        return tuple(predict_tiled(config.tiling.windows(size_hw, source, bands), predict_window))
+        windows = config.tiling.windows(size_hw, source, bands)
+        return tuple(predict_tiled(windows, predict_window)), Scale.of(windows, len(windows))

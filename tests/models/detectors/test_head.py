@@ -106,3 +106,9 @@ def test_peoples_samples_fill_half_of_the_turns():
     samples = [tile_sample(LEFT), *[tile_sample(LEFT, provenance=Provenance.MODEL)] * 9]
     order = sample_order(samples, random.Random(0))
     assert sorted(next(order) for _ in range(18)) == [0] * 9 + list(range(1, 10))
+
+
+def test_no_number_of_objects_is_too_many():
+    seeds = [Window(x, y, x + 1, y + 1) for x in range(0, 64, 2) for y in range(0, 64, 2)]
+    with torch.no_grad():
+        assert len(propose(maps_of(*seeds, quality=0.8), 1.0)) == 1024

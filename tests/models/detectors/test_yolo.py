@@ -78,3 +78,11 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(MaskloopError, match=message):
         check_detector(name)
+
+
+def test_no_number_of_objects_is_too_many():
+    corners = torch.cartesian_prod(*[torch.arange(40.0) * 16] * 2)
+    rows = torch.hstack([corners, corners + 12, torch.full((1600, 1), 0.1)])
+    detector = build_detector("yolo", "cpu")
+    detector.labels, detector._network = ("seed",), lambda image: rows.T[None]
+    assert len(detector.detect({"pixels": torch.zeros(8, 8, 3, dtype=torch.uint8).numpy()})) == 1600

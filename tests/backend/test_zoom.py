@@ -29,9 +29,9 @@ def ask(frame):
     sam, views = load_sam2(), []
 
     class Watched(EmbeddingStore):
-        def get(self, encoder, view):
+        def get(self, encoder, view, **options):
             views.append(view)
-            return super().get(encoder, view)
+            return super().get(encoder, view, **options)
 
     store = Watched(frame.parent / "embeddings", memory_bytes=1 << 27, disk_bytes=1 << 27)
 

@@ -29,7 +29,6 @@ MAX_IMAGE_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_DECODED_BYTES = 400_000_000  # six 20-megapixel frames, or one of the largest
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -65,8 +64,8 @@ def read_rgb(
     if raster := as_raster(path, bands):
         return _read_raster(raster, window, at_least_px)
     if window is None or window == Window.whole(read_size_hw(path)):
-        return _decode(path, None if window else at_least_px)
-    return _decoded_once(file_version(path))[window.slices].copy()
+        return np.asarray(_decode(path, None if window else at_least_px))
+    return np.array(_decoded_once(file_version(path)).crop(window))
 
 
 def content_digest(path: Path, bands: Bands = ()) -> str:
@@ -150,19 +149,25 @@ def _read_raster(raster: Raster, window: Window | None, at_least_px: int | None)
     return raster.read(window) if step == 1 else raster.read_reduced(step)
 
 
-@cached(LRUCache(_DECODED_BYTES, getsizeof=lambda frame: frame.nbytes), condition=threading.Condition())
-def _decoded_once(version: FileVersion) -> Pixels:
-    """Keep the frames that were last cut up, since a JPEG can only be decoded whole."""
+@cached(
+    LRUCache(MAX_IMAGE_PIXELS, getsizeof=lambda frame: math.prod(frame.size)), condition=threading.Condition()
+)
+def _decoded_once(version: FileVersion) -> Image.Image:
+    """Keep the frames that were last cut up, since a JPEG can only be decoded whole.
+
+    They stay with Pillow: turning all of one into an array takes as long as decoding it.
+    """
     return _decode(version[0])
 
 
-def _decode(path: Path, at_least_px: int | None = None) -> Pixels:
+def _decode(path: Path, at_least_px: int | None = None) -> Image.Image:
     with open_photo(path) as stored:
         turn = _TO_UPRIGHT.get(_orientation(stored))
         if at_least_px:
             stored.draft("RGB", (at_least_px, at_least_px))
+        stored.load()
         image = _as_rgb(stored)
-        return np.asarray(image if turn is None else image.transpose(turn))
+        return image if turn is None else image.transpose(turn)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -47,9 +47,33 @@ class EmbeddingStore:
         self._turns: WeakValueDictionary[Entry, threading.Lock] = WeakValueDictionary()
         self._turns_lock = threading.Lock()
 
-    def get(self, encoder: ImageEncoder, tile: Tile, levels: Sequence[str] | None = None) -> Features:
-        """Return the named levels, or all of them, as read-only arrays. The tile is encoded if need be."""
-        return self._get(encoder, tile, levels, rgb=None)
+    def get(
+        self,
+        encoder: ImageEncoder,
+        tile: Tile,
+        levels: Sequence[str] | None = None,
+        rgb: Pixels | None = None,
+    ) -> Features:
+        """Return the named levels, or all of them, as read-only arrays.
+
+        The tile is encoded if need be, from `rgb` if the caller has read it.
+        """
+        entry = _entry(encoder, tile)
+        with self._turns_lock:
+            turn = self._turns.setdefault(entry, threading.Lock())
+        with turn:
+            if features := self._recall(entry, levels):
+                return features
+            features = self._files.read(entry, levels)
+            complete = features is None or levels is None
+            if features is None:
+                features = encoder.encode(tile.read(INPUT_PX) if rgb is None else rgb)
+                if isinstance(tile.image, Path):  # an array, such as a video's frame, rarely comes again
+                    self._files.write(entry, features)
+            for array in features.values():
+                array.flags.writeable = False
+            self._remember(entry, _Held(features, complete))
+            return _select(features, levels)
 
     def has(self, encoder: ImageEncoder, tile: Tile, levels: Sequence[str] | None = None) -> bool:
         try:
@@ -76,7 +100,7 @@ class EmbeddingStore:
                     reader.submit(following.read, INPUT_PX) for following in missing[done + 1 : done + 2]
                 ]
                 try:
-                    self._get(encoder, tile, levels, reads.pop(0).result())
+                    self.get(encoder, tile, levels, reads.pop(0).result())
                 except UnreadableImageError as error:
                     logger.warning("%s", error)
                     unreadable[tile] = error
@@ -91,26 +115,6 @@ class EmbeddingStore:
                 self._files.mark_labelled(tile.image_digest)
             except (UnreadableImageError, OSError) as error:
                 logger.warning("%s is not marked as labelled in the cache: %s", tile.image, error)
-
-    def _get(
-        self, encoder: ImageEncoder, tile: Tile, levels: Sequence[str] | None, rgb: Pixels | None
-    ) -> Features:
-        entry = _entry(encoder, tile)
-        with self._turns_lock:
-            turn = self._turns.setdefault(entry, threading.Lock())
-        with turn:
-            if features := self._recall(entry, levels):
-                return features
-            features = self._files.read(entry, levels)
-            complete = features is None or levels is None
-            if features is None:
-                features = encoder.encode(tile.read(INPUT_PX) if rgb is None else rgb)
-                if isinstance(tile.image, Path):  # an array, such as a video's frame, rarely comes again
-                    self._files.write(entry, features)
-            for array in features.values():
-                array.flags.writeable = False
-            self._remember(entry, _Held(features, complete))
-            return _select(features, levels)
 
     def _recall(self, entry: Entry, levels: Sequence[str] | None) -> Features | None:
         with self._memory_lock:

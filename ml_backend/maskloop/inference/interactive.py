@@ -6,6 +6,7 @@ tiles lie on a fixed grid, the one that pre-labelling uses, so the first click i
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from itertools import compress, pairwise
@@ -17,9 +18,11 @@ from maskloop.embeddings import EmbeddingStore
 from maskloop.embeddings.store import ImageEncoder
 from maskloop_core.geo.bands import Bands
 from maskloop_core.geometry.mask import Window
+from maskloop_core.images import Pixels, is_tiff
 from maskloop_core.images.tiles import Tile
 from maskloop_core.tiling.grid import grid, is_cut, roomiest_tile
 from maskloop_models.sam2 import Decoder, Prompt, ScoredMask
+from maskloop_models.sam2.encoder import stretch_to_input
 from maskloop_models.sam2.records import INPUT_PX, LOGIT_GRID
 
 _WORTH_ZOOMING = 1.5  # a tile must magnify at least this much to earn its encoding
@@ -46,10 +49,22 @@ def segment(
     A point does not say how large its object is. It is tried on a tile first, because on the whole frame
     SAM2 confidently outlines the bed around a seedling; among `close_ups`, on the whole frame first.
     """
-    whole = Window.whole(size_hw)
+    whole, frame = Window.whole(size_hw), Tile(path, bands=bands)
+    reading: Future[Pixels] | None = None
 
     def answer(prompt: Prompt, window: Window) -> ScoredMask:
-        features = store.get(encoder, Tile(path, None if window == whole else window, bands=bands))
+        nonlocal reading
+        if window == whole:
+            features = store.get(encoder, frame, rgb=reading.result() if reading else None)
+        else:
+            tile = replace(frame, window=window)
+            # Decoding a JPEG takes one core, so another reads the reduced frame, in case that is needed next.
+            is_new = not (reading or store.has(encoder, tile) or store.has(encoder, frame))
+            if is_new and not is_tiff(path):
+                reader = ThreadPoolExecutor(1)
+                reading = reader.submit(lambda: stretch_to_input(frame.read(INPUT_PX)))
+                reader.shutdown(wait=False)
+            features = store.get(encoder, tile)
         (found,) = decoder.decode(features, window.size_hw, [_within(prompt, window, whole)])
         return replace(found, mask=found.mask.shifted(window.x0, window.y0))
 

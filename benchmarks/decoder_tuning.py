@@ -42,7 +42,7 @@ def main(
         print(f"Tuned in {time.process_time() - started_s:.0f} CPU s.")
         print(f"{sum(len(each.masks) for each in val)} objects\n")
         decoders = {
-            "Stock SAM2": replace(sam.decoder, batch_size=1, refine=False),  # every cell, one pass
+            "Stock SAM2": replace(sam.decoder, windowed=False, refine=False),
             "maskloop, untuned": sam.decoder,
             "maskloop, tuned": sam.load_decoder(Path(scratch) / "tuned"),
         }

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -22,11 +21,8 @@ from maskloop_models import yolo_setup  # noqa: F401
 from maskloop_models.sam2 import Prompt
 
 
-def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
-    """INT8 is the folder of a calibrated encoder.
-
-    The baseline's YOLO11n is untrained, so it is timed but SAM2 gets the boxes of the objects that we found.
-    """
+def main(dataset: Path, images: int = 6) -> None:
+    """The baseline's YOLO11n is untrained, so it is timed, but SAM2 gets the boxes that we found."""
     from ultralytics.nn.tasks import DetectionModel  # after yolo_setup, which contains its side effects
 
     truth, seconds, objects = read_dataset(dataset), Counter(), 0
@@ -40,7 +36,7 @@ def main(dataset: Path, images: int = 6, int8: Path | None = None) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
-        encoders = replace(bench.encoders, sam2=bench.sam.calibrated(int8) if int8 else bench.sam)
+        encoders = bench.encoders
         train_round(registry := bench.registry("prelabel"), first(truth, 10), encoders)
         model = registry.serving_model(encoders)
         for turn, sample in enumerate(truth.samples[10 : 11 + images]):

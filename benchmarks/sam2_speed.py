@@ -1,11 +1,9 @@
 """SAM2's speed and accuracy beside stock PyTorch, in one run.
 
-python -m benchmarks.sam2_speed speed DATASET [--int8 FOLDER] [--device cuda]
-python -m benchmarks.sam2_speed accuracy DATASET [--int8 FOLDER] [--device cuda]
-python -m benchmarks.sam2_speed calibrate DATASET FOLDER   makes that folder
+python -m benchmarks.sam2_speed speed DATASET [--device cuda]
+python -m benchmarks.sam2_speed accuracy DATASET... [--stock] [--device cuda]
 """
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,36 +15,26 @@ import numpy as np
 import typer
 
 from benchmarks.stock import StockSam2
-from maskloop_core.dataset import Sample
 from maskloop_core.formats import read_dataset
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_core.images import read_rgb
-from maskloop_core.images.tiles import Tile
-from maskloop_models.sam2 import Encoder, Features, Prompt, Sam2, load_sam2
-from maskloop_models.sam2.calibration import calibrate_encoder
+from maskloop_models.sam2 import DEFAULT_MODEL, Encoder, Features, Prompt, Sam2, load_sam2
 from maskloop_models.sam2.clicker import with_next_click
+
+_OBJECTS_PER_IMAGE = 20
 
 app = typer.Typer(help=__doc__)
 
 
 @app.command()
-def calibrate(dataset: Path, folder: Path) -> None:
-    images = [sample.path for sample in read_dataset(dataset).samples]
-    print(
-        calibrate_encoder(load_sam2(device="cpu"), [*map(Tile, images)], folder),
-        f"{time.process_time():.0f} CPU s",
-    )
-
-
-@app.command()
-def speed(dataset: Path, int8: Path | None = None, repeats: int = 5, device: str = "cpu") -> None:
+def speed(dataset: Path, repeats: int = 5, device: str = "cpu") -> None:
     """Time the first image and its objects. Medians, with the two sides taking turns."""
     sample = read_dataset(dataset).samples[0]
     sam, stock, rgb = load_sam2(device=device), StockSam2(device), read_rgb(sample.path)
     print("| Work | Stock PyTorch | maskloop | Ratio |\n|---|---|---|---|")
 
-    encoders = _encoders(sam, int8)
+    encoders = _encoders(sam)
     works = [partial(encoder.encode, rgb) for encoder in encoders.values()]
     theirs, *ours = _median_ms([partial(stock.encode, rgb), *works], repeats)
     for name, ms in zip(encoders, ours, strict=True):
@@ -69,40 +57,45 @@ def speed(dataset: Path, int8: Path | None = None, repeats: int = 5, device: str
 
 
 @app.command()
-def accuracy(dataset: Path, int8: Path | None = None, images: int = 10, device: str = "cpu") -> None:
-    """Mean IoU with the true masks of the first images, from the true boxes."""
-    sam, stock = load_sam2(device=device), StockSam2()
-    samples = read_dataset(dataset).samples[:images]
-    truths = [each.mask for sample in samples for each in sample.instances]
-
-    def by_stock(sample: Sample) -> list[Mask]:
-        embedding = stock.encode(read_rgb(sample.path))
-        return [Mask.from_array(stock.decode(embedding, sample.size_hw, [box])[0]) for box in _boxes(sample)]
-
-    def by_ours(encoder: Encoder, sample: Sample) -> list[Mask]:
-        features = encoder.encode(read_rgb(sample.path))
-        return [each.mask for each in sam.decoder.decode(features, sample.size_hw, _boxes(sample))]
-
-    print(f"{len(truths)} objects\n\n| Encoder | Mean IoU |\n|---|---|")
-    ways = {name: partial(by_ours, encoder) for name, encoder in _encoders(sam, int8).items()}
-    for name, segment in {"Float32 PyTorch": by_stock, **ways}.items():
-        masks = [mask for sample in samples for mask in segment(sample)]
-        print(f"| {name} | {statistics.fmean(map(Mask.iou, masks, truths)):.4f} |")
-
-
-def _encoders(sam: Sam2, int8: Path | None) -> dict[str, Encoder]:
-    """Float32 is what a CPU without bf16 runs."""
-    if sam.device != "cpu":
-        return {sam.networks.precision: sam.encoder}
-    float32 = sam.networks.encoder(precision="f32")
-    encoders = {"f32": Encoder("f32", float32), sam.networks.precision: sam.encoder}
-    if int8 and (calibrated := sam.calibrated(int8).encoder) is not sam.encoder:
-        encoders["int8"] = calibrated
-    return encoders
+def accuracy(
+    datasets: list[Path],
+    images: int = 10,
+    stock: bool = False,
+    model: str = DEFAULT_MODEL,
+    device: str = "cpu",
+) -> None:
+    """Mean IoU with the true masks of evenly spaced images, from each one's box and from its middle."""
+    sam = load_sam2(model, device=device)
+    ways = {name: partial(_by_ours, sam, encoder) for name, encoder in _encoders(sam).items()}
+    if stock:
+        ways["float32 PyTorch"] = partial(_by_stock, StockSam2())
+    print(f"| Set | Objects | {' | '.join(f'Box, point: {name}' for name in ways)} |")
+    for dataset in datasets:
+        samples = [sample for sample in read_dataset(dataset).samples if sample.instances]
+        ious: dict[str, list[np.ndarray]] = {name: [] for name in ways}
+        for sample in samples[:: max(1, len(samples) // images)][:images]:
+            truths = [each.mask for each in sample.instances[:_OBJECTS_PER_IMAGE]]
+            prompts = [Prompt(mask.box_xyxy) for mask in truths]
+            prompts += [with_next_click(None, mask, EMPTY_MASK) for mask in truths]
+            for name, segment in ways.items():
+                found = list(map(Mask.iou, segment(read_rgb(sample.path), prompts), 2 * truths))
+                ious[name] += list(np.reshape(found, (2, -1)).T)
+        means = (", ".join(f"{mean:.3f}" for mean in np.mean(each, axis=0)) for each in ious.values())
+        print(f"| {dataset.parent.name} | {len(ious[name])} | {' | '.join(means)} |", flush=True)
 
 
-def _boxes(sample: Sample) -> list[Prompt]:
-    return [Prompt(each.mask.box_xyxy) for each in sample.instances]
+def _by_stock(stock: StockSam2, rgb: np.ndarray, prompts: list[Prompt]) -> list[Mask]:
+    embedding = stock.encode(rgb)
+    return [Mask.from_array(stock.decode(embedding, rgb.shape[:2], [prompt])[0]) for prompt in prompts]
+
+
+def _by_ours(sam: Sam2, encoder: Encoder, rgb: np.ndarray, prompts: list[Prompt]) -> list[Mask]:
+    return [each.mask for each in sam.decoder.decode(encoder.encode(rgb), rgb.shape[:2], prompts)]
+
+
+def _encoders(sam: Sam2) -> dict[str, Encoder]:
+    exact = {f"exact, {sam.networks.precision}": sam.exact_encoder}
+    return exact if sam.encoder is sam.exact_encoder else exact | {"int8": sam.encoder}
 
 
 def _click_rows(

@@ -56,7 +56,7 @@ for package in ("maskloop_core", "maskloop_models", "maskloop_training", "masklo
 assert not changes, changes
 
 from maskloop_models.runtimes.openvino_conversion import convert_checked
-from maskloop_models.runtimes.openvino_int8 import quantise_transformer
+from maskloop_models.runtimes.openvino_int8 import quantise_convolutions
 
 class Network(torch.nn.Conv2d):
     def forward(self, image):
@@ -64,7 +64,7 @@ class Network(torch.nn.Conv2d):
 
 image, graph = numpy.ones((1, 3, 8, 8), "float32"), pathlib.Path("graph.xml")
 convert_checked(Network(3, 3, 1), [image], [list(image.shape)], graph)
-quantise_transformer(graph, pathlib.Path("int8.xml"), [image])
+quantise_convolutions(graph, pathlib.Path("int8.xml"), [image])
 assert not Doorman.opt_outs.values() & os.environ.keys()
 """
 

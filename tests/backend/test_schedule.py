@@ -48,7 +48,7 @@ def kinds(state, now=NOW):
         # Start Training awaits no batch, but needs something new.
         (training(4, learned=3, batch=3, requested=True), QUICK),
         (training(3, learned=3, requested=True), None),
-        # Other classes, a calibrated encoder or a tuned decoder; and a serving round that was lost.
+        # Other classes, another encoder or a tuned decoder; and a serving round that was lost.
         (training(3, learned=3, recipe="new"), QUICK),
         (training(3, learned=3, serving=7), QUICK),
         (training(1, batch=3, recipe="new"), None),
@@ -85,15 +85,11 @@ def test_which_round_is_due(state, expected):
         ({"upcoming": [1, 2, 3], "ranks": True}, [JobKind.RANK]),
         ({"ranks": True}, []),
         ({"outdated": range(20)}, [JobKind.REFRESH] * 2),
-        ({"wants_calibration": True}, []),
-        ({"wants_calibration": True, "training": training(1, learned=1, idle_s=61)}, [JobKind.CALIBRATE]),
-        ({"wants_calibration": True, "training": training(0, changed_at=None)}, [JobKind.CALIBRATE]),
         # What was asked for keeps all optional work waiting, but not a quick round.
         (
             {
                 "requested": [1],
                 "outdated": [2],
-                "wants_calibration": True,
                 "training": training(5, learned=5, idle_s=61),
             },
             [JobKind.RETRIEVE],
@@ -123,8 +119,6 @@ def test_a_failing_job_waits_twice_as_long_each_time_up_to_an_hour(attempts, wai
         (THOROUGH, JobKind.EXPORT, True),
         (THOROUGH, JobKind.SYNC, False),
         (THOROUGH, JobKind.REFRESH, False),
-        (JobKind.CALIBRATE, QUICK, True),
-        (JobKind.CALIBRATE, JobKind.COMMAND, True),
         (JobKind.AHEAD, QUICK, True),
         (JobKind.PREPARE, QUICK, False),
         (JobKind.TILES, QUICK, True),

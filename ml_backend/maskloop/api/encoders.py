@@ -17,7 +17,7 @@ _USER_CACHE_MB = 4000  # holds a round's tiles; nobody expects tens of gigabytes
 
 
 def load_encoders(settings: Settings, workspace: Workspace | None, progress: Progress = silent) -> Encoders:
-    """Cheap after the first call. Each call follows the workspace's calibration, so all processes do."""
+    """Cheap after the first call."""
     sam2 = _sam2(settings.sam2, settings.device, progress)
     if workspace is None:
         disk_mb = min(settings.embedding_cache_mb, _USER_CACHE_MB)
@@ -25,24 +25,12 @@ def load_encoders(settings: Settings, workspace: Workspace | None, progress: Pro
             sam2, _store(user_cache_path("maskloop") / "embeddings", settings.memory_cache_mb, disk_mb)
         )
     store = _store(workspace.embeddings.absolute(), settings.memory_cache_mb, settings.embedding_cache_mb)
-    folder = calibration_folder(workspace, sam2)
-    calibrated = _calibrated(sam2, folder.absolute()) if folder.exists() else sam2
-    return Encoders(calibrated, store, None if calibrated is sam2 else sam2)
-
-
-def calibration_folder(workspace: Workspace, sam2: Sam2) -> Path:
-    """It appears whole when calibration has been tried, whatever came of it."""
-    return workspace.state / "encoders" / sam2.weights.digest
+    return Encoders(sam2, store)
 
 
 @cached(LRUCache(2), key=lambda name, device, progress: (name, device), condition=threading.Condition())
 def _sam2(name: str, device: str, progress: Progress) -> Sam2:
     return load_sam2(name, device=device, progress=progress)
-
-
-@cached(LRUCache(2), condition=threading.Condition())
-def _calibrated(sam2: Sam2, folder: Path) -> Sam2:
-    return sam2.calibrated(folder)
 
 
 @lru_cache(maxsize=2)

@@ -13,7 +13,6 @@ from maskloop.loop.model import Model
 from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError, UnreadableImageError
 from maskloop_core.images import content_digest
-from maskloop_core.images.tiles import Tile
 from maskloop_core.notes import collected_or_logged
 from maskloop_core.progress import Progress, silent
 
@@ -43,7 +42,7 @@ def fit(
         raise MaskloopError(f"`fit` takes what `maskloop.read` returns, not a {type(labelled).__name__}.")
     from filelock import FileLock, Timeout
 
-    from maskloop.api.encoders import calibration_folder, load_encoders
+    from maskloop.api.encoders import load_encoders
     from maskloop.inference.box_to_mask import outline_examples
     from maskloop.loop.prediction_cache import PredictionCache
     from maskloop.loop.registry import Registry
@@ -51,16 +50,10 @@ def fit(
     from maskloop.settings import load_settings
     from maskloop.workspace import Workspace
     from maskloop_models.detectors.catalog import check_detector
-    from maskloop_models.sam2.calibration import WORTHWHILE_IMAGES, calibrate_encoder
 
     settings, paths = load_settings(detector=detector, device=device), [Path(each) for each in unlabelled]
     check_detector(settings.detector)
     kept = None if workspace is None else Workspace(Path(workspace))
-    if kept and len(paths) >= WORTHWHILE_IMAGES:
-        sam2, bands = load_encoders(settings, kept, progress).sam2, labelled.bands
-        calibrate_encoder(
-            sam2, [Tile(path, bands=bands) for path in paths], calibration_folder(kept, sam2), progress
-        )
     encoders = load_encoders(settings, kept, progress)
     with collected_or_logged(None) as notes:
         labelled = outline_examples(encoders, labelled, notes, progress)

@@ -15,6 +15,7 @@ from maskloop_core.progress import Progress, silent
 from maskloop_models.encoders import DINOV2, SAM2, Features
 from maskloop_models.encoders.dinov2 import Dinov2
 from maskloop_models.sam2 import Sam2
+from maskloop_models.sam2.encoder import INT8_MARK
 
 FOR_DECODING = tuple(SAM2.levels)
 
@@ -24,16 +25,15 @@ class EncoderRecord:
     """What a model remembers of an encoder."""
 
     weights: str  # their digest: with other weights the model cannot run
-    key: str  # adds the precision and the calibration, which differ between machines
+    key: str  # adds the precision, which differs between machines
 
 
 @dataclass(frozen=True, slots=True)
 class Encoders:
-    """It never changes, so work that begins with one encoder ends with it. DINOv2 loads when first needed."""
+    """DINOv2 loads when first needed."""
 
     sam2: Sam2
     store: EmbeddingStore
-    uncalibrated: Sam2 | None = None  # if `sam2` has an int8 encoder
 
     def features(self, tile: Tile, needs: Sequence[str]) -> Features:
         features = {"pixels": tile.read(SAM2.input_px)} if "pixels" in needs else {}
@@ -68,8 +68,8 @@ class Encoders:
                     f"The model learned from other {name} weights ({record.weights}) than those here "
                     f"({present[name].weights}); name its own in MASKLOOP_SAM2, or train it again."
                 )
-        if self.uncalibrated and records[SAM2.name].key != self.sam2.encoder.key:
-            return replace(self, sam2=self.uncalibrated, uncalibrated=None)
+        if INT8_MARK in self.sam2.encoder.key and INT8_MARK not in records[SAM2.name].key:
+            return replace(self, sam2=self.sam2.exact())
         return self
 
     def _offering(

@@ -209,7 +209,7 @@ class _RoundTrainer:
         return _Outcome(_Candidate(self._model(final, scores.threshold), trial, seen), reason, scores)
 
     def _has_current_parts(self, model: LoopModel) -> bool:
-        """Calibration and tuning make a new encoder and decoder, which call for a new threshold."""
+        """Another encoder or a newly tuned decoder calls for a new threshold."""
         config = model.config
         return (config.encoders, config.decoder) == (
             self.encoders.records(model.detector.needs),

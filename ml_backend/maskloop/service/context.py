@@ -38,7 +38,6 @@ class Project:
         return bool(serving and serving.close_ups)
 
     def encoders(self, progress: Progress = silent) -> Encoders:
-        """Ask once for each piece of work, so that a calibration cannot change them half way."""
         return load_encoders(self.settings, self.workspace, progress)
 
 

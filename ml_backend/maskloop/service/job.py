@@ -18,7 +18,6 @@ class JobKind(StrEnum):
     RANK = "rank"  # choose the next tasks of the informative order
     TILES = "tiles"  # encode the tiles of a large image that comes next
     REFRESH = "refresh"  # pre-label tasks again that hold an earlier model's prediction
-    CALIBRATE = "calibrate"  # make the int8 encoder
     THOROUGH_ROUND = "thorough-round"  # with decoder tuning
     EXPORT = "export"  # a download for the project page
     LABEL_ALL = "label-all"  # counts, maps and pictures of the whole project
@@ -44,7 +43,6 @@ TITLES = {
     JobKind.RANK: "Choosing the next images",
     JobKind.TILES: "Encoding tiles",
     JobKind.REFRESH: "Renewing pre-labels",
-    JobKind.CALIBRATE: "Calibrating a faster encoder",
     JobKind.THOROUGH_ROUND: "Training thoroughly",
     JobKind.EXPORT: "Making a download",
     JobKind.LABEL_ALL: "Labelling everything",

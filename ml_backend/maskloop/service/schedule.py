@@ -21,19 +21,18 @@ LANES = (
     (JobKind.SYNC, JobKind.PREPARE, JobKind.AHEAD),
     (
         *(JobKind.QUICK_ROUND, JobKind.RETRIEVE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES),
-        *(JobKind.REFRESH, JobKind.CALIBRATE, JobKind.THOROUGH_ROUND),
+        *(JobKind.REFRESH, JobKind.THOROUGH_ROUND),
     ),
     BY_REQUEST,
 )
 
 _AWAITED = (JobKind.QUICK_ROUND, JobKind.RETRIEVE)
-# A job stops for these kinds, and the next sync asks for it again. The last two take minutes of every core.
+# A job stops for these kinds, and the next sync asks for it again. The last takes minutes of every core.
 GIVES_WAY_TO: Mapping[JobKind, tuple[JobKind, ...]] = {
     JobKind.AHEAD: (JobKind.QUICK_ROUND,),  # it would take half of the cores, for pre-labels soon outdated
     JobKind.RANK: _AWAITED,
     JobKind.TILES: _AWAITED,
     JobKind.REFRESH: (*_AWAITED, JobKind.LABEL_ALL),
-    JobKind.CALIBRATE: (*_AWAITED, *BY_REQUEST),
     JobKind.THOROUGH_ROUND: (*_AWAITED, *BY_REQUEST),
 }
 
@@ -92,7 +91,6 @@ class ProjectState:
     untouched: int = 0
     requested: Sequence[int] = ()  # tasks that await Retrieve Predictions and can be pre-labelled
     outdated: Sequence[int] = ()  # tasks that hold an earlier model's prediction
-    wants_calibration: bool = False
     failures: Sequence[Failure] = ()
 
 
@@ -141,8 +139,6 @@ def needed_jobs(state: ProjectState, now: datetime) -> Iterator[Job]:
     # Once a model is retired, the jobs that prepare these are those from before it, and count as done.
     prepared = state.upcoming if training.serving and not state.ranks else ()
     yield from _in_groups(JobKind.REFRESH, key, [id for id in state.outdated if id not in prepared])
-    if state.wants_calibration and training.is_paused(now):
-        yield Job(kind=JobKind.CALIBRATE, project=key)
 
 
 def plan(state: ProjectState, now: datetime) -> list[Job]:

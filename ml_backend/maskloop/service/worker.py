@@ -15,7 +15,7 @@ import psutil
 from maskloop.service.context import Context, Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
-from maskloop.service.jobs import calibrating, deliveries, ordering, preparing, results, rounds, sync
+from maskloop.service.jobs import deliveries, ordering, preparing, results, rounds, sync
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
 from maskloop.service.status.notes import (
     HEARTBEAT_S,
@@ -45,7 +45,6 @@ _WORK: dict[JobKind, Callable[[Project, Job, Progress], list[Job]]] = {
     JobKind.RANK: ordering.rank_candidates,
     JobKind.TILES: preparing.encode_tiles,
     JobKind.REFRESH: preparing.prepare,
-    JobKind.CALIBRATE: calibrating.calibrate,
     JobKind.THOROUGH_ROUND: rounds.train,
     JobKind.EXPORT: deliveries.export,
     JobKind.LABEL_ALL: results.label_all,

@@ -22,6 +22,10 @@ def patchwork(side_px: int) -> np.ndarray:
     return squares.repeat(side_px // 8, axis=0).repeat(side_px // 8, axis=1)
 
 
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.abs(found - expected).mean() / max(np.abs(expected).mean(), 0.1))
+
+
 def convert_checked(
     network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
 ) -> list[np.ndarray]:
@@ -37,7 +41,7 @@ def convert_checked(
     openvino.save_model(model, file, compress_to_fp16=False)
     outputs = OpenVinoGraph(file, native_precision(), torch.get_num_threads())(*example)
     for output, reference in zip(outputs, (tensor.float().numpy() for tensor in expected), strict=True):
-        if not np.abs(output - reference).mean() <= _MAX_RELATIVE_ERROR * max(np.abs(reference).mean(), 0.1):
+        if not relative_error(output, reference) <= _MAX_RELATIVE_ERROR:
             raise MaskloopError(
                 f"OpenVINO {openvino.__version__} computes the {file.stem} network wrongly on this CPU; "
                 "install another release of it, or choose the device torch-cpu."

@@ -1,4 +1,4 @@
-"""Quantising OpenVINO's graphs to int8, on examples of their input."""
+"""Quantising a convolutional network to int8, on examples of its input."""
 
 import io
 import logging
@@ -10,19 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from maskloop_models.privacy import without_telemetry
-from maskloop_models.runtimes.openvino_setup import CORE, openvino
-
-
-def quantise_transformer(source: Path, target: Path, examples: Sequence[np.ndarray]) -> None:
-    with _quiet_nncf() as nncf:
-        quantised = nncf.quantize(
-            CORE.read_model(source),
-            nncf.Dataset(examples),
-            subset_size=len(examples),
-            model_type=nncf.ModelType.TRANSFORMER,
-            advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True),
-        )
-    openvino.save_model(quantised, target, compress_to_fp16=False)
+from maskloop_models.runtimes.openvino_setup import openvino
 
 
 def quantise_convolutions(onnx_file: Path, target: Path, examples: Sequence[np.ndarray]) -> None:

@@ -5,6 +5,7 @@ freed (`SigAltStackSetup` in the CPU plugin). Two that are freed out of order le
 unmapped stack, and the next handled signal kills the process. So there is one Core, which is never freed.
 """
 
+import platform
 from functools import cache
 
 from maskloop_models.privacy import without_telemetry
@@ -20,6 +21,11 @@ CORE = openvino.Core()  # noqa: TID251
 def native_precision() -> str:
     """Choose bf16 where the CPU computes in it. On Arm OpenVINO would choose float16, with less range."""
     return "bf16" if "BF16" in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+
+
+def has_fast_int8() -> bool:
+    """On Arm, OpenVINO computes most int8 layers in floating point."""
+    return platform.machine() in ("x86_64", "AMD64")
 
 
 def cpu_config(precision: str, threads: int | None) -> dict[str, object]:

@@ -30,11 +30,16 @@ class TorchGraph:
 
     def __init__(self, network: nn.Module, device: str) -> None:
         self._network = network.to(torch_device(device)).eval()
-        self._device = device
+        self.device = device
         self._lock = threading.Lock()  # bounds the memory, and MPS is not safe across threads
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        device = torch_device(self._device)
-        with self._lock, torch.inference_mode(), autocast(self._device):
-            outputs = self._network(*(torch.tensor(array, device=device) for array in inputs))
-            return [output.contiguous().cpu().numpy() for output in outputs]
+        with self._lock:
+            return [output.contiguous().cpu().numpy() for output in self.run(*map(self.upload, inputs))]
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=torch_device(self.device))
+
+    def run(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with torch.inference_mode(), autocast(self.device):
+            return self._network(*inputs)

@@ -7,6 +7,7 @@ import numpy as np
 from maskloop_core.geometry.mask import Window
 from maskloop_models.encoders import SAM2, Features
 from maskloop_models.runtimes.openvino_conversion import convert_checked, patchwork
+from maskloop_models.runtimes.openvino_setup import has_fast_int8
 from maskloop_models.runtimes.pytorch import TorchGraph
 from maskloop_models.sam2.child_process import serve_parent
 from maskloop_models.sam2.decoder_network import DecoderNetwork
@@ -19,6 +20,7 @@ from maskloop_models.sam2.inputs import (
     previous_inputs,
     prompt_inputs,
 )
+from maskloop_models.sam2.int8_encoder import convert_int8_encoder
 from maskloop_models.sam2.manifest import DECODER_FILE, ENCODER_FILE
 from maskloop_models.sam2.pretrained import read_decoder, read_model
 from maskloop_models.sam2.records import INPUT_PX, Prompt
@@ -32,7 +34,7 @@ def convert_encoder(network: EncoderNetwork, folder: Path) -> Features:
 
 
 def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -> None:
-    """Convert for one prompt at a time, with any number of cells and points."""
+    """Convert for any number of prompts, cells and points."""
     cells = cells_around(Window(16, 16, 48, 48))
     previous = np.linspace(-8, 8, LOGITS_OF_CELL[cells.ids].size)
     example = [
@@ -40,17 +42,20 @@ def convert_decoder(network: DecoderNetwork, features: Features, folder: Path) -
         *previous_inputs([previous], len(cells.ids)),
         *prompt_inputs([Prompt(None, ((450, 450),), (True,))], (INPUT_PX, INPUT_PX), network.frequencies),
     ]
-    shapes = [[1, -1 if array.size > 1 else 1, *array.shape[2:]] for array in example]
-    convert_checked(network, example, shapes, folder / DECODER_FILE)
+    shapes = [[-1, -1 if array.size > 1 else 1, *array.shape[2:]] for array in example]
+    convert_checked(network, [array.repeat(2, axis=0) for array in example], shapes, folder / DECODER_FILE)
 
 
 def convert(folder: Path, source: Path, tuned: Path | None = None) -> None:
-    """Write both graphs, or a tuned decoder's alone."""
-    encoder, decoder = EncoderNetwork(read_model(source)), read_decoder(source, tuned)
+    """Write all graphs, or a tuned decoder's alone."""
+    model = read_model(source)
+    encoder, decoder = EncoderNetwork(model), read_decoder(source, tuned)
     if tuned:
         features = Encoder("", TorchGraph(encoder, "cpu")).encode(patchwork(INPUT_PX))
     else:
         features = convert_encoder(encoder, folder)
+        if has_fast_int8():
+            convert_int8_encoder(model, folder)
     convert_decoder(decoder, features, folder)
 
 

@@ -9,16 +9,14 @@ from maskloop_models.runtimes import Graph
 from maskloop_models.runtimes.openvino_graph import OpenVinoGraph
 from maskloop_models.runtimes.openvino_setup import RELEASE, native_precision
 from maskloop_models.sam2.child_process import make_in_child
-from maskloop_models.sam2.manifest import DECODER_FILE, DECODER_TENSORS, ENCODER_FILE
+from maskloop_models.sam2.manifest import DECODER_FILE, DECODER_TENSORS, ENCODER_FILE, INT8_ENCODER_FILE
 from maskloop_models.weights import Weights, short_digest
 
-_GRAPHS_VERSION = 2
+_GRAPHS_VERSION = 3
 
 
 class ConvertedNetworks:
     """Converts once for each user and set of weights, and checks again with each release of OpenVINO."""
-
-    batch_size: int | None = None
 
     def __init__(self, weights: Weights, threads: int | None, progress: Progress) -> None:
         cache = user_cache_path("maskloop") / f"sam2-v{_GRAPHS_VERSION}-openvino-{RELEASE}"
@@ -26,16 +24,20 @@ class ConvertedNetworks:
         self.precision = native_precision()
         self._weights, self._threads = weights, threads
 
-    def encoder(self, calibrated: Path | None = None, precision: str | None = None) -> Graph:
-        file = (calibrated or self.folder) / ENCODER_FILE
-        return OpenVinoGraph(file, precision or self.precision, self._threads)
+    def encoder(self, precision: str | None = None) -> Graph:
+        return OpenVinoGraph(self.folder / ENCODER_FILE, precision or self.precision, self._threads)
+
+    def int8_encoder(self) -> Graph | None:
+        file = self.folder / INT8_ENCODER_FILE
+        return OpenVinoGraph(file, self.precision, self._threads) if file.is_file() else None
 
     def decoder(self, tuned: Path | None = None) -> Graph:
         folder = tuned or self.folder
         if tuned and not (tuned / DECODER_FILE).is_file():  # PyTorch alone ran where it was tuned
             target = self.folder.with_name(f"{self.folder.name}-{short_digest(tuned / DECODER_TENSORS)}")
             folder = _converted(target, [self._weights.folder, tuned], silent)
-        return OpenVinoGraph(folder / DECODER_FILE, self.precision, self._threads)
+        # 0.1.0 converted its tuned decoders for one prompt at a time.
+        return OpenVinoGraph(folder / DECODER_FILE, self.precision, self._threads, any_batch=True)
 
 
 def _converted(target: Path, sources: list[Path], progress: Progress) -> Path:

@@ -10,10 +10,12 @@ from maskloop_models.encoders import SAM2, Features
 from maskloop_models.runtimes import Graph
 from maskloop_models.sam2.records import INPUT_PX
 
+INT8_MARK = "-int8"  # in the key of an encoder that is not the exact one
+
 
 @dataclass(frozen=True, slots=True)
 class Encoder:
-    key: str  # weights, precision and calibration: features with equal keys are interchangeable
+    key: str  # weights and precision: features with equal keys are interchangeable
     graph: Graph
 
     def encode(self, rgb: Pixels) -> Features:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -13,6 +14,7 @@ from maskloop_models.encoders import Features
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Prompt
 
 BLOCK = 4  # away from the object, one cell stands for a square of this side
+PREVIOUS_LIMIT = 32  # as in Meta's predictor
 _SKETCH_SLOPE, _SKETCH_EDGE = 4, 0.45  # logits this faint leave SAM2 free to move the edge
 _PREVIOUS_SLOPE = 12
 _SAMPLES_PER_LOGIT = 3  # along a side
@@ -30,12 +32,6 @@ _CELLS = np.arange(GRID * GRID).reshape(GRID, GRID)
 _MEDIUM_OF_CELL = _quartered(2 * GRID, 1)
 LOGITS_OF_CELL = _quartered(LOGIT_GRID, 2)
 
-# The delegates' places vary from block to block, so that they cannot fall in step with rows of plants.
-_ROWS, _COLUMNS = np.mgrid[: GRID // BLOCK, : GRID // BLOCK]
-_DELEGATES = _CELLS[
-    BLOCK * _ROWS + (_ROWS + _COLUMNS) % BLOCK, BLOCK * _COLUMNS + (2 * _COLUMNS + _ROWS) % BLOCK
-]
-
 
 class Cells(NamedTuple):
     ids: np.ndarray  # (N,): flat indices on the 64x64 grid
@@ -46,28 +42,36 @@ class _Role(IntEnum):
     NEGATIVE, POSITIVE, TOP_LEFT, BOTTOM_RIGHT, PADDING = range(5)
 
 
-def cells_around(window: Window) -> Cells:
+def cells_around(window: Window, block: int = BLOCK) -> Cells:
     """Every cell of a window of whole blocks, and one delegate for each block outside it."""
-    outside = np.ones(_DELEGATES.shape, bool)
-    outside[Window(*(edge // BLOCK for edge in window)).slices] = False
-    near, far = _CELLS[window.slices].ravel(), _DELEGATES[outside]
-    return Cells(np.concatenate([near, far]), np.repeat([1, BLOCK**2], [len(near), len(far)]))
+    delegates = _delegates(block)
+    outside = np.ones(delegates.shape, bool)
+    outside[Window(*(edge // block for edge in window)).slices] = False
+    near, far = _CELLS[window.slices].ravel(), delegates[outside]
+    return Cells(np.concatenate([near, far]), np.repeat([1, block**2], [len(near), len(far)]))
+
+
+@cache
+def _delegates(block: int) -> np.ndarray:
+    """Their places vary from block to block, so that they cannot fall in step with rows of plants."""
+    rows, columns = np.mgrid[: GRID // block, : GRID // block]
+    return _CELLS[block * rows + (rows + columns) % block, block * columns + (2 * columns + rows) % block]
 
 
 def cell_inputs(features: Features, cells: Cells) -> tuple[np.ndarray, ...]:
-    """Return the network's first five inputs, for a batch of one."""
+    """Return the network's first five inputs, for a batch of one or for cells shaped (B, N)."""
+    ids, counts = np.atleast_2d(*cells)
 
     def take(level: str, indices: np.ndarray, width: int) -> np.ndarray:
-        return (
-            features[level].reshape(-1, features[level].shape[-1]).take(indices, axis=0).reshape(1, -1, width)
-        )
+        rows = features[level].reshape(-1, features[level].shape[-1])
+        return rows.take(indices, axis=0).reshape(len(ids), -1, width)
 
     return (
-        cells.ids[None],
-        np.log(cells.counts, dtype=np.float32)[None],
-        take("coarse", cells.ids, 256),
-        take("medium", _MEDIUM_OF_CELL[cells.ids], 4 * 64),
-        take("fine", LOGITS_OF_CELL[cells.ids], 4 * 32),
+        ids,
+        np.log(counts, dtype=np.float32),
+        take("coarse", ids, 256),
+        take("medium", _MEDIUM_OF_CELL[ids], 4 * 64),
+        take("fine", LOGITS_OF_CELL[ids], 4 * 32),
     )
 
 
@@ -100,7 +104,7 @@ def previous_inputs(masks: Sequence[np.ndarray | None], cell_count: int) -> tupl
     logits = np.zeros((len(masks), cell_count, LOGITS_OF_CELL.shape[1]), np.float32)
     for row, mask in zip(logits, masks, strict=True):
         if mask is not None:
-            row[:] = mask.reshape(row.shape).clip(-32, 32)  # as Meta's predictor does
+            row[:] = mask.reshape(row.shape).clip(-PREVIOUS_LIMIT, PREVIOUS_LIMIT)
     return logits, np.array([[mask is not None] for mask in masks], np.float32)
 
 

@@ -15,7 +15,7 @@ from maskloop_models.runtimes.devices import choose_device
 from maskloop_models.sam2.child_process import make_in_child
 from maskloop_models.sam2.converted import ConvertedNetworks
 from maskloop_models.sam2.decoder import Decoder
-from maskloop_models.sam2.encoder import Encoder
+from maskloop_models.sam2.encoder import INT8_MARK, Encoder
 from maskloop_models.sam2.manifest import DECODER_TENSORS, read_manifest
 from maskloop_models.weights import Weights, find_weights, short_digest
 
@@ -33,21 +33,13 @@ class Sam2:
     device: str
     weights: Weights
     networks: ConvertedNetworks | TorchNetworks
-    encoder: Encoder
+    encoder: Encoder  # the int8 one, where there is one
+    exact_encoder: Encoder
     decoder: Decoder
 
-    def calibrated(self, folder: Path) -> Sam2:
-        """Return SAM2 with the int8 encoder that `calibrate_encoder` accepted there, or else this one.
-
-        Asking the result again is cheap and gives itself, so each process can follow the folder.
-        """
-        calibration = (read_manifest(folder, self.weights) or {}).get("calibration")
-        if not (calibration and isinstance(self.networks, ConvertedNetworks)):
-            return self
-        key = f"{_encoder_key(self.weights, self.networks.precision)}-int8-{calibration}"
-        if key == self.encoder.key:
-            return self
-        return replace(self, encoder=Encoder(key, self.networks.encoder(folder)))
+    def exact(self) -> Sam2:
+        """Return SAM2 with the encoder that computes what Meta's does."""
+        return replace(self, encoder=self.exact_encoder)
 
     def load_decoder(self, folder: Path | None) -> Decoder:
         """Load what `tune_decoder` made from these weights on any device, or else the stock decoder anew."""
@@ -85,15 +77,13 @@ def load_sam2(
         from maskloop_models.sam2 import torch_networks
 
         networks = torch_networks.TorchNetworks(weights, device)
-    encoder = Encoder(_encoder_key(weights, networks.precision), networks.encoder())
+    exact = Encoder(f"sam2.1-{weights.digest}-{networks.precision}", networks.encoder())
+    int8 = networks.int8_encoder()
+    encoder = Encoder(exact.key + INT8_MARK, int8) if int8 else exact
     with safe_open(weights.tensors, "numpy") as tensors:
         frequencies = tensors.get_tensor("prompt_encoder.shared_embedding.positional_embedding")
-    decoder = Decoder(networks.decoder(), frequencies, networks.batch_size)
-    return Sam2(name, device, weights, networks, encoder, decoder)
-
-
-def _encoder_key(weights: Weights, precision: str) -> str:
-    return f"sam2.1-{weights.digest}-{precision}"
+    decoder = Decoder(networks.decoder(), frequencies)
+    return Sam2(name, device, weights, networks, encoder, exact, decoder)
 
 
 def _find_checkpoint(path: Path) -> Path:

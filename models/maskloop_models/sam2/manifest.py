@@ -1,4 +1,4 @@
-"""The file that ties a tuned decoder or a calibrated encoder to the weights that it was derived from."""
+"""The file that ties a tuned decoder to the weights that it was derived from."""
 
 import json
 from pathlib import Path
@@ -6,13 +6,14 @@ from typing import Any
 
 from maskloop_models.weights import Weights
 
-ENCODER_FILE, DECODER_FILE = "encoder.xml", "decoder.xml"  # OpenVINO's graphs
+# OpenVINO's graphs
+ENCODER_FILE, INT8_ENCODER_FILE, DECODER_FILE = "encoder.xml", "encoder-int8.xml", "decoder.xml"
 DECODER_TENSORS = "decoder.safetensors"  # of a tuned decoder
 _MANIFEST, _VERSION = "sam2.json", 1
 
 
-def write_manifest(folder: Path, weights: Weights, **facts: object) -> None:
-    (folder / _MANIFEST).write_text(json.dumps({"version": _VERSION, "weights": weights.digest, **facts}))
+def write_manifest(folder: Path, weights: Weights) -> None:
+    (folder / _MANIFEST).write_text(json.dumps({"version": _VERSION, "weights": weights.digest}))
 
 
 def read_manifest(folder: Path, weights: Weights) -> dict[str, Any] | None:

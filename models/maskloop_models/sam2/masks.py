@@ -7,8 +7,8 @@ from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_models.sam2.records import LOGIT_GRID, Prompt
 
 # A piece or hole is noise if it is below both of these.
-_NOISE_LOGITS = 32
-_NOISE_SHARE_OF_LARGEST_PIECE = 0.05
+NOISE_LOGITS = 32
+NOISE_SHARE_OF_LARGEST_PIECE = 0.05
 
 
 def logits_to_mask(
@@ -38,7 +38,7 @@ def _without_noise(logits: np.ndarray, clicks_xy: np.ndarray) -> np.ndarray:
     clicks_xy = clicks_xy[((clicks_xy >= 0) & (clicks_xy < logits.shape[::-1])).all(axis=1)]
     columns, rows = clicks_xy.astype(int).T
     pieces, piece_areas = _regions(logits > 0)
-    limit = min(_NOISE_LOGITS, _NOISE_SHARE_OF_LARGEST_PIECE * piece_areas[1:].max())
+    limit = min(NOISE_LOGITS, NOISE_SHARE_OF_LARGEST_PIECE * piece_areas[1:].max())
     is_speck = piece_areas < limit
     is_speck[0] = is_speck[pieces[rows, columns]] = False
     gaps, gap_areas = _regions(logits <= 0)

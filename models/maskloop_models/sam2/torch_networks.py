@@ -7,14 +7,13 @@ import torch
 from maskloop_models.runtimes import Graph
 from maskloop_models.runtimes.devices import fast_dtype
 from maskloop_models.runtimes.pytorch import TorchGraph
+from maskloop_models.sam2.device_decoder import DeviceDecoder
 from maskloop_models.sam2.encoder_network import EncoderNetwork
 from maskloop_models.sam2.pretrained import read_decoder, read_model
 from maskloop_models.weights import Weights
 
 
 class TorchNetworks:
-    batch_size: int | None = 32
-
     def __init__(self, weights: Weights, device: str) -> None:
         self.precision = "bf16" if fast_dtype(device) == torch.bfloat16 else "f32"
         self._weights, self._device = weights, device
@@ -22,5 +21,8 @@ class TorchNetworks:
     def encoder(self) -> Graph:
         return TorchGraph(EncoderNetwork(read_model(self._weights.folder)), self._device)
 
+    def int8_encoder(self) -> None:
+        return None
+
     def decoder(self, tuned: Path | None = None) -> Graph:
-        return TorchGraph(read_decoder(self._weights.folder, tuned), self._device)
+        return DeviceDecoder(read_decoder(self._weights.folder, tuned), self._device)

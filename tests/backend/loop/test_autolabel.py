@@ -8,11 +8,9 @@ from typer.testing import CliRunner
 
 from maskloop.cli import app
 from maskloop.loop import prediction_cache, self_training
-from maskloop.loop.registry import Registry
 from maskloop_core.dataset import Provenance
 from maskloop_core.formats import read_dataset, write_coco_file
 from maskloop_core.metrics.matching import match
-from maskloop_models.sam2 import calibration
 from tests.rasters import UTM, disc, paint, write_layer, write_raster
 from tests.workspaces import run
 
@@ -64,17 +62,6 @@ def test_it_resumes_settles_and_labels_only_the_rest(autolabel, demo, tmp_path, 
         assert {instance.provenance for instance in shown.instances} == {Provenance.MODEL}
     with (tmp_path / "out" / "all.review.csv").open(encoding="utf-8-sig") as file:
         assert {row["image"] for row in csv.DictReader(file)} == {f"day 1/{s.name}" for s in written.samples}
-
-
-@pytest.mark.slow
-def test_a_large_folder_is_labelled_with_an_encoder_calibrated_on_it(autolabel, tmp_path, monkeypatch):
-    monkeypatch.setattr(calibration, "WORTHWHILE_IMAGES", 3)
-    monkeypatch.setattr(calibration, "_IMAGES", 2)
-    monkeypatch.setattr(calibration, "_MIN_OBJECTS", 3)
-    assert autolabel("--workspace", str(tmp_path / "own")).exit_code == 0
-    (rounds,) = (tmp_path / "own" / "cache" / "fits").iterdir()
-    assert "int8" in Registry(rounds).serving_round().encoder
-    assert all(sample.instances for sample in read_dataset(tmp_path / "out" / "all.json").samples)
 
 
 def test_mistakes_are_named_and_the_labels_are_safe(autolabel, demo, tmp_path):

@@ -7,6 +7,7 @@ from PIL import Image
 
 from maskloop.loop.active_learning import rank
 from maskloop.loop.box_to_mask import find_instances
+from maskloop.loop.config import CONFIG_FILE
 from maskloop.loop.registry import Registry
 from maskloop.loop.train import train_round
 from maskloop_core.dataset import Provenance
@@ -15,6 +16,7 @@ from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.images.tiles import Tile
 from maskloop_core.metrics.threshold import Matches
 from maskloop_models.detectors.interface import Detection
+from maskloop_models.sam2.encoder import INT8_MARK
 from tests.shapes import first
 
 
@@ -81,15 +83,17 @@ def test_a_worse_round_does_not_serve(registry, encoders, demo):
 
 
 def test_a_model_keeps_its_encoder_until_a_round_validates_it_with_the_new_one(registry, encoders, demo):
-    usual = encoders.sam2
-    faster = replace(usual, encoder=replace(usual.encoder, key=f"{usual.encoder.key}-int8"))
-    calibrated = replace(encoders, sam2=faster, uncalibrated=usual)
-    before = registry.serving_model(calibrated)
-    assert before.encoders.sam2 is usual
+    int8 = encoders.sam2.encoder
+    exact = replace(int8, key=int8.key.removesuffix(INT8_MARK))
+    encoders = replace(encoders, sam2=replace(encoders.sam2, exact_encoder=exact))
+    config_file = registry.model_folder(registry.serving_round()) / CONFIG_FILE
+    config_file.write_text(config_file.read_text().replace(int8.key, exact.key))
+    before = registry.serving_model(encoders)
+    assert before.encoders.sam2.encoder is exact
 
-    assert train_round(registry, with_first_three_swapped(demo), calibrated).promoted
-    after = registry.serving_model(calibrated)
-    assert after.encoders.sam2 is faster
+    assert train_round(registry, with_first_three_swapped(demo), encoders).promoted
+    after = registry.serving_model(encoders)
+    assert after.encoders.sam2.encoder is int8
     assert after.config.detector_sha256 == before.config.detector_sha256  # the spoilt labels lost
     assert after.version != before.version
 

@@ -1,16 +1,22 @@
 """Both runtimes against transformers' own forward pass in float32."""
 
-from dataclasses import replace
+import shutil
+from collections import Counter
 
+import cv2
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from maskloop_core.errors import MaskloopError
-from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.geometry.mask import Window
 from maskloop_core.images import read_rgb
+from maskloop_models.runtimes import openvino_linear_int8
 from maskloop_models.runtimes.openvino_conversion import convert_checked
+from maskloop_models.runtimes.openvino_setup import has_fast_int8
 from maskloop_models.sam2 import Encoder, Prompt, load_sam2
+from maskloop_models.sam2.device_masks import logits_to_masks
 from maskloop_models.sam2.encoder import stretch_to_input
 from maskloop_models.sam2.inputs import (
     LOGITS_OF_CELL,
@@ -19,6 +25,8 @@ from maskloop_models.sam2.inputs import (
     previous_inputs,
     prompt_inputs,
 )
+from maskloop_models.sam2.int8_encoder import convert_int8_encoder
+from maskloop_models.sam2.masks import logits_to_mask
 from maskloop_models.sam2.pretrained import read_model
 
 SQUARE_HW = (1024, 1024)
@@ -57,7 +65,8 @@ def relative_error(got, expected):
 
 def test_every_encoder_gives_the_reference_features(sam, in_torch, rgb, features):
     without_bf16 = Encoder("", sam.networks.encoder(precision="f32"))
-    for encoder, tolerance in ((in_torch.encoder, 0.001), (without_bf16, 0.001), (sam.encoder, 0.04)):
+    ways = (in_torch.encoder, 0.001), (without_bf16, 0.001), (sam.exact_encoder, 0.04), (sam.encoder, 0.2)
+    for encoder, tolerance in ways:
         got = encoder.encode(rgb)
         for level, expected in features.items():
             assert (got[level].shape, got[level].dtype) == (expected.shape, np.float16)
@@ -95,20 +104,102 @@ def test_both_decoders_give_the_reference_logits(sam, in_torch, model, embedding
         assert scores[0, 1:] == pytest.approx(expected.iou_scores[0, 0].numpy(), abs=tolerance)
 
 
-def test_batches_of_mixed_prompts_match_the_windowed_masks(sam, in_torch, examples):
+def test_a_device_and_a_cpus_batches_give_the_masks_of_single_prompts(sam, in_torch, examples):
     features, size_hw, masks = examples[0]
     prompts = []
     for mask in masks[:3]:
         x0, y0, x1, y1 = mask.box_xyxy
-        middle = (x0 + x1) / 2, (y0 + y1) / 2
+        x, y = (x0 + x1) / 2, (y0 + y1) / 2
         prompts += [
             Prompt(mask.box_xyxy),
-            Prompt(None, (middle,), (True,)),
-            Prompt(None, (middle, (x0, y0)), (True, False)),
+            Prompt(None, ((x, y),), (True,)),
+            Prompt(None, ((x, y), (x0, y0)), (True, False)),
+            Prompt(None, ((x, y), (x0 - 6, y)), (True, True), previous=mask),
         ]
-    batched = replace(in_torch.decoder, batch_size=2).decode(features, size_hw, prompts)
-    windowed = sam.decoder.decode(features, size_hw, prompts)
-    assert min(Mask.iou(a.mask, b.mask) for a, b in zip(batched, windowed, strict=True)) > 0.97
+    singly = [sam.decoder.decode(features, size_hw, [prompt])[0] for prompt in prompts]
+    on_device = in_torch.decoder.decode(features, size_hw, prompts)
+    batched = sam.decoder.decode(features, size_hw, prompts * 5)
+    assert min(a.mask.iou(b.mask) for a, b in zip(on_device, singly, strict=True)) > 0.95
+    assert min(a.mask.iou(b.mask) for a, b in zip(batched, singly * 5, strict=True)) > 0.99
+    assert all(
+        each.mask.contains(*p.points_xy[1]) for each, p in zip(on_device[3::4], prompts[3::4], strict=True)
+    )
+
+
+@pytest.mark.parametrize("size_hw", [(100, 180), (1300, 900)])
+def test_a_device_finishes_masks_as_a_cpu_does(size_hw):
+    rng = np.random.default_rng(0)
+    noise = [cv2.GaussianBlur(rng.normal(size=(256, 256)), (0, 0), sigma) for sigma in (1, 2, 2, 9, 2)]
+    logits = np.float32(
+        [each / each.std() - level for each, level in zip(noise, (0, -1, 2, 1, 9), strict=True)]
+    )
+    rows, columns = rng.integers(0, 256, (2, len(logits), 50))
+    clicks_xy = (np.stack([columns, rows], axis=2) + 0.5) * size_hw[::-1] / 256
+    found = logits_to_masks(torch.tensor(logits), torch.tensor(256 * rows + columns), size_hw)
+    for mask, its_logits, xy in zip(found, logits, clicks_xy, strict=True):
+        expected = logits_to_mask(its_logits, (0, 0), size_hw, Prompt(None, tuple(xy), (True,) * len(xy)))
+        assert (mask - expected).area + (expected - mask).area <= 3
+    assert not found[-1]
+
+
+class Transfers(TorchFunctionMode):
+    """Counts the calls that would move data to or from a GPU, and their bytes."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.bytes = Counter(), Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result, name = function(*args, **kwargs or {}), function.__name__
+        if name in ("tensor", "as_tensor", "new_tensor", "to"):
+            self.calls["up"] += 1
+            self.bytes["up"] += result.nbytes
+        elif name in ("cpu", "tolist", "item", "equal", "__bool__", "__int__", "__float__", "__index__"):
+            self.calls["down"] += 1
+            self.bytes["down"] += 1 if name == "equal" else args[0].nbytes
+        return result
+
+
+def test_features_and_logits_stay_on_the_device(in_torch, examples):
+    features, size_hw, masks = examples[1]
+    boxes = [Prompt(mask.box_xyxy) for mask in masks[:4]]
+    x0, y0, x1, y1 = masks[0].box_xyxy
+    clicks = Prompt(None, (((x0 + x1) / 2, (y0 + y1) / 2), (x0, y0), (x1, y1)), (True, False, False))
+
+    def transfers(prompts):
+        # A tensor that is made without naming its device would lie on "meta", and fail as it would on a GPU.
+        with torch.device("meta"), Transfers() as counted:
+            assert all(each.mask for each in in_torch.decoder.decode(dict(features), size_hw, prompts))
+        return counted
+
+    first, one, four, replayed = map(transfers, (boxes[:1], boxes[:1], boxes, [clicks]))
+    assert first.bytes["up"] - one.bytes["up"] > sum(level.nbytes for level in features.values())
+    assert (one.calls["up"], four.calls["up"]) == (6, 6)
+    assert replayed.calls["up"] <= 6 + 2 * 4 + 2  # two more stages, each of which may have to obey a click
+    # A summary of each stage, the boxes, the masks, and a flag for every four steps of finding the pieces.
+    assert max(one.calls["down"], four.calls["down"], replayed.calls["down"] - 2) <= 6
+    for counted in (one, four, replayed):
+        assert counted.bytes.total() < 256 * 256  # a quarter of one mask's logits
+
+
+@pytest.mark.slow
+def test_an_int8_encoder_that_strays_is_not_kept(sam, model, tmp_path, monkeypatch):
+    for file in sam.networks.folder.glob("encoder.*"):
+        shutil.copy(file, tmp_path)
+    monkeypatch.setattr(openvino_linear_int8, "_HEADROOM", 50)
+    convert_int8_encoder(model, tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"encoder.xml", "encoder.bin"}
+
+
+@pytest.mark.skipif(not has_fast_int8(), reason="only x86-64 gets the int8 encoder")
+def test_the_int8_encoder_is_the_default_and_gives_the_exact_ones_masks(sam, examples, rgb):
+    features, size_hw, masks = examples[0]
+    boxes = [Prompt(mask.box_xyxy) for mask in masks]
+    found, expected = (
+        sam.decoder.decode(each, size_hw, boxes) for each in (features, sam.exact().encoder.encode(rgb))
+    )
+    assert sam.encoder.key == f"{sam.exact().encoder.key}-int8"
+    assert min(a.mask.iou(b.mask) for a, b in zip(found, expected, strict=True)) > 0.97
 
 
 def test_a_graph_that_differs_from_pytorch_is_refused(tmp_path):

@@ -18,14 +18,14 @@ _CANDIDATES_PER_PLACE = 4
 def rank_candidates(project: Project, job: Job, progress: Progress) -> list[Job]:
     """Pick the next tasks from a random few of the untouched ones: the most informative and varied first."""
     studio, ahead, encoders = project.studio, project.settings.ahead, project.encoders()
-    task_ids = random_untouched_images(studio, _CANDIDATES_PER_PLACE * ahead)
+    task_ids = _random_untouched_images(studio, _CANDIDATES_PER_PLACE * ahead)
     labelled = [sample.path for task in studio.labels(studio.config()) for sample in task.samples]
     best = rank(list(task_ids), labelled, ahead, encoders, project.registry.serving_model(encoders), progress)
     upcoming = list(dict.fromkeys(task_ids[path] for path in best))
     return list(preparing_jobs(project.key, upcoming, preparing_version(project, encoders), ranked=True))
 
 
-def random_untouched_images(studio: StudioProject, tasks: int) -> dict[Path, int]:
+def _random_untouched_images(studio: StudioProject, tasks: int) -> dict[Path, int]:
     """Return the readable images of that many untouched tasks, each with its task's id."""
     config = studio.config()
     task_ids: dict[Path, int] = {}

@@ -10,7 +10,6 @@ from maskloop.service import schedule
 from maskloop.service.context import Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import Job, JobKind
-from maskloop.service.jobs.calibrating import wants_calibration
 from maskloop.service.jobs.preparing import preparing_version
 from maskloop.service.jobs.results import report_survey
 from maskloop.service.jobs.rounds import read_training_state
@@ -56,7 +55,6 @@ def sync(project: Project, job: Job, progress: Progress) -> list[Job]:
         untouched=untouched,
         requested=requested,
         outdated=outdated,
-        wants_calibration=wants_calibration(project.workspace, encoders, untouched),
         failures=[failure for failure in failures.all() if failure.job.project == project.key],
     )
 

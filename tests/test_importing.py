@@ -64,7 +64,8 @@ class Network(torch.nn.Conv2d):
 
 image, graph = numpy.ones((1, 3, 8, 8), "float32"), pathlib.Path("graph.xml")
 convert_checked(Network(3, 3, 1), [image], [list(image.shape)], graph)
-quantise_convolutions(graph, pathlib.Path("int8.xml"), [image])
+torch.onnx.export(Network(3, 3, 1), (torch.tensor(image),), "graph.onnx", dynamo=False)
+quantise_convolutions(pathlib.Path("graph.onnx"), pathlib.Path("int8.xml"), [image])
 assert not Doorman.opt_outs.values() & os.environ.keys()
 """
 

@@ -1,6 +1,7 @@
 """Quantising a transformer's linear layers to int8, for inputs that may be unlike the examples.
 
-NNCF fits each range to its examples, and so clips the channels that they happen not to excite.
+NNCF fits each range to its examples, and so clips the channels that they happen not to excite. The layers
+become 1x1 convolutions, since on a CPU without VNNI OpenVINO's int8 matrix products are slower than float32.
 """
 
 from collections import defaultdict
@@ -18,7 +19,7 @@ _ops = openvino.opset13
 
 
 def quantise_linear_layers(source: Path, target: Path, examples: Sequence[np.ndarray]) -> None:
-    """Each layer must have a bias. Attention, norms and the sums between layers keep their precision."""
+    """Each layer must take three axes and have a bias. Attention and norms keep their precision."""
     model = CORE.read_model(source)
     readers = defaultdict(list)
     for node in model.get_ordered_ops():
@@ -29,11 +30,10 @@ def quantise_linear_layers(source: Path, target: Path, examples: Sequence[np.nda
         reaches = mean - seen[:, 0].min(axis=0), seen[:, 2].max(axis=0) - mean
         below, above = (reach + _HEADROOM * reach.max() for reach in reaches)
         limits = (mean - below, mean + above, 0, _STEPS)
-        shape = (*[1] * (len(value.get_shape()) - 1), -1)
-        steps = _ops.fake_quantize(value, *(_constant(np.reshape(x, shape)) for x in limits), _STEPS + 1)
+        steps = _ops.fake_quantize(value, *(_constant(np.reshape(x, (1, 1, -1))) for x in limits), _STEPS + 1)
+        image = _ops.transpose(_ops.reshape(steps, [1, *value.get_shape()], False), [0, 3, 1, 2])
         for layer in layers:
-            layer.input(0).replace_source_output(steps.output(0))
-            _requantise(layer, (below + above) / _STEPS, mean, below)
+            _replace(layer, image, (below + above) / _STEPS, mean, below)
     openvino.save_model(model, target, compress_to_fp16=False)
 
 
@@ -51,16 +51,22 @@ def _observe(
     return [np.stack(seen) for seen in zip(*(compiled([each]).to_tuple() for each in examples), strict=True)]
 
 
-def _requantise(layer: openvino.Node, step: np.ndarray, mean: np.ndarray, below: np.ndarray) -> None:
-    """Make a layer read steps counted from `below` the mean. Its answer to the mean stays exact."""
+def _replace(
+    layer: openvino.Node, image: openvino.Node, step: np.ndarray, mean: np.ndarray, below: np.ndarray
+) -> None:
+    """Read an image of steps, which count from `below` the mean. The answer to the mean stays exact."""
     weights = layer.input_value(1).get_node().get_data()  # (outputs, channels)
     scales = np.abs(weights * step).max(axis=1, keepdims=True) / _LARGEST_WEIGHT
     rounded = np.rint(weights * step / scales).astype(np.int8)
     [addition] = (reader.get_node() for reader in layer.output(0).get_target_inputs())
     bias = addition.input_value(1).get_node().get_data() + weights @ mean - rounded * scales @ (below / step)
-    restored = _ops.multiply(_ops.convert(_ops.constant(rounded), "f32"), _constant(scales))
-    layer.input(1).replace_source_output(restored.output(0))
-    addition.input(1).replace_source_output(_constant(bias).output(0))
+    kernel = _ops.convert(_ops.constant(rounded.reshape(*rounded.shape, 1, 1)), "f32")
+    kernel = _ops.multiply(kernel, _constant(scales.reshape(-1, 1, 1, 1)))
+    result = _ops.convolution(
+        image, kernel, strides=[1, 1], pads_begin=[0, 0], pads_end=[0, 0], dilations=[1, 1]
+    )
+    result = _ops.transpose(_ops.add(result, _constant(bias.reshape(1, -1, 1, 1))), [0, 2, 3, 1])
+    addition.output(0).replace(_ops.reshape(result, list(addition.get_output_shape(0)), False).output(0))
 
 
 def _constant(values: np.ndarray) -> openvino.Node:

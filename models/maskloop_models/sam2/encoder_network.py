@@ -2,7 +2,6 @@
 
 It computes what `Sam2Model.get_image_embeddings` does, with fewer copies of the large arrays. Cells
 are held as (windows, cells, channels), and stay in their windows for as long as the blocks agree on them.
-With a fourth axis, OpenVINO would not fuse an int8 layer with its bias and activation.
 """
 
 import math
@@ -95,7 +94,7 @@ class _Block(nn.Module):
         if shape[1] == shape[2]:
             # In bf16, OpenVINO 2026.5 gets attention wrong if there are as many heads as queries.
             parts = [part.flatten(0, 1) for part in parts]
-        read = functional.scaled_dot_product_attention(*parts, attn_mask=bias)
+        read = functional.scaled_dot_product_attention(parts[0], parts[1], parts[2], bias)
         return read.reshape(shape).transpose(1, 2).reshape(queries.shape)
 
 

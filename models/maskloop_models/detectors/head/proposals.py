@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_iou, nms
 
 from maskloop_models.detectors.head.network import FINE, Maps, cell_shares
 from maskloop_models.detectors.interface import Box
@@ -55,17 +54,31 @@ def propose(maps: Maps, stand_alone_share: float) -> list[Proposal]:
 def _voted(maps: Maps) -> _Guesses:
     quality, boxes = maps.quality.sigmoid(), maps.boxes_xyxy.clamp(0, GRID) / GRID
     likely = (quality > _MIN_QUALITY).nonzero()[:, 0]
-    seeds = likely[nms(boxes[likely], quality[likely], 0.5)]
-    votes = (box_iou(boxes[seeds], boxes) > 0.5) * quality
+    seeds = likely[_nms(boxes[likely], quality[likely], 0.5)]
+    votes = (_box_iou(boxes[seeds], boxes) > 0.5) * quality
     agreed = votes @ boxes / votes.sum(dim=1, keepdim=True)
-    kept = nms(agreed, quality[seeds], 0.35)
+    kept = _nms(agreed, quality[seeds], 0.35)
     agreed, quality = agreed[kept], quality[seeds][kept]
 
     # Each cell of foreground goes to the object that its own box is most like, with a bias to sure ones.
-    likeness = box_iou(agreed, boxes)
+    likeness = _box_iou(agreed, boxes)
     claims = likeness * quality[:, None] ** 2
     owns = (claims == F.pad(claims, (0, 0, 0, 1)).amax(dim=0)) & (likeness > 0.15)
     return _Guesses(agreed, quality, owns * F.avg_pool2d(maps.foreground.sigmoid()[None], 2).flatten())
+
+
+def _nms(boxes_xyxy: Tensor, scores: Tensor, max_iou: float) -> Tensor:
+    """This and `_box_iou` spare a process that only predicts the time and memory of torchvision."""
+    boxes_xywh = torch.cat([boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]], dim=1)
+    kept = cv2.dnn.NMSBoxes(boxes_xywh.tolist(), scores.tolist(), 0, max_iou)
+    return torch.tensor(kept, dtype=torch.long)
+
+
+def _box_iou(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
+    a, b = first_xyxy[:, None], second_xyxy[None]
+    shared = (a[..., 2:].minimum(b[..., 2:]) - a[..., :2].maximum(b[..., :2])).clamp(min=0).prod(dim=2)
+    area_a, area_b = ((boxes[..., 2:] - boxes[..., :2]).prod(dim=2) for boxes in (a, b))
+    return shared / (area_a + area_b - shared)
 
 
 def _regions(foreground: Tensor, best_quality: float) -> _Guesses:

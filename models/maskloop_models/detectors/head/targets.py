@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import generalized_box_iou_loss
 
 from maskloop_core.geometry.label_map import instance_map
 from maskloop_core.geometry.mask import EMPTY_MASK, Window
@@ -90,6 +89,8 @@ def _box_terms(maps: Maps, targets: Targets, centres_xy: Tensor) -> tuple[Tensor
         return torch.zeros(len(coverage)).scatter_reduce(0, owners, values, reduce)[owners]
 
     true, predicted = targets.boxes_xyxy[owners] * GRID, maps.boxes_xyxy[cells]
+    from torchvision.ops import generalized_box_iou_loss  # 150 MB, which predicting does without
+
     misfit = generalized_box_iou_loss(predicted, true)
     fit = (1 - misfit.detach()).clamp(min=0.01)
     offsets = (2 * centres_xy[cells] - true[:, :2] - true[:, 2:]) / (true[:, 2:] - true[:, :2] + 1)

@@ -90,10 +90,15 @@ class Team:
         return answer
 
 
-def memory_gb(up: Up) -> tuple[float, float]:
-    """Return the resident memory of the backend, and of its worker with whatever that has started."""
+def memory_gb(up: Up) -> dict[str, float]:
+    """Resident memory counts the libraries and weights that the two share twice, and proportional once."""
     (backend,) = (each for each in descendants(up.process) if "serve" in each.cmdline())
-    return backend.memory_info().rss / 1e9, sum(each.memory_info().rss for each in descendants(backend)) / 1e9
+    own, *others = (each.memory_full_info() for each in (backend, *descendants(backend)))
+    return {
+        "backend, resident": own.rss / 1e9,
+        "both, resident": sum(each.rss for each in (own, *others)) / 1e9,
+        "both, proportional": sum(each.pss for each in (own, *others)) / 1e9,
+    }
 
 
 def main(dataset: Path, labellers: int = 8, minutes: float = 10, image_s: float = 60) -> None:
@@ -128,10 +133,8 @@ def main(dataset: Path, labellers: int = 8, minutes: float = 10, image_s: float 
     for kind, times_ms in team.times_ms.items():
         p50, p95, p99 = np.percentile(times_ms, [50, 95, 99])
         print(f"{kind}: {len(times_ms)} answers, p50 {p50:.0f} ms, p95 {p95:.0f} ms, p99 {p99:.0f} ms")
-    for name, series in (
-        *zip(("backend", "worker"), np.transpose(memory), strict=True),
-        ("both", np.sum(memory, 1)),
-    ):
+    for name in memory[0]:
+        series = np.array([each[name] for each in memory])
         peaks = " ".join(f"{series[start : start + 60].max():.2f}" for start in range(0, seconds, 60))
         print(f"peak memory in each minute, {name}, GB: {peaks}")
 

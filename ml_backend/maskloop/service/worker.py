@@ -16,6 +16,7 @@ from maskloop.service.context import Context, Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
 from maskloop.service.jobs import deliveries, ordering, preparing, results, rounds, sync
+from maskloop.service.memory import give_back_freed_memory
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
 from maskloop.service.status.notes import (
     HEARTBEAT_S,
@@ -69,6 +70,7 @@ class Worker:
     def run_until_interrupted(self) -> NoReturn:
         _ = self._context.access.studio, self._context.queue  # a missing setting should end the command
         _yield_to_clicks()
+        give_back_freed_memory()
         threading.Thread(target=self._load_early, daemon=True).start()
         workspace = self._context.workspace
         for folder in (workspace.state, workspace.cache, *workspace.served_images.glob("maskloop-*")):

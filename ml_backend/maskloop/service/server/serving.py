@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,6 +12,7 @@ import uvicorn
 
 from maskloop.processes import Service
 from maskloop.service.context import Context
+from maskloop.service.memory import give_back_freed_memory
 from maskloop.service.server.app import create_app
 from maskloop.service.server.backend import Backend
 from maskloop.settings import Settings
@@ -18,6 +20,8 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
+
+_SWITCH_INTERVAL_S = 0.0005  # a click gives up the interpreter at many NumPy calls, and waits this long for F
 
 
 def keep_a_worker(settings: Settings, stack: ExitStack) -> None:
@@ -50,6 +54,8 @@ def run_backend(
     with_worker: bool,
 ) -> None:
     """Answer until told to stop. If SAM2 cannot be loaded, stop and raise the reason."""
+    give_back_freed_memory()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     backend, model_is_ready = Backend(Context(settings)), threading.Event()
     config = uvicorn.Config(
         create_app(backend, model_is_ready), log_level="warning", timeout_graceful_shutdown=2

@@ -1,5 +1,6 @@
 """Running the backend: it listens at once, and loads SAM2 meanwhile."""
 
+import gc
 import logging
 import socket
 import sys
@@ -22,6 +23,7 @@ from maskloop_core.progress import Progress
 log = logging.getLogger(__name__)
 
 _SWITCH_INTERVAL_S = 0.0005  # a click gives up the interpreter at many NumPy calls, and waits this long for F
+_OBJECTS_PER_COLLECTION = 100_000  # a request's polygons are thousands of short-lived lists
 
 
 def keep_a_worker(settings: Settings, stack: ExitStack) -> None:
@@ -56,6 +58,7 @@ def run_backend(
     """Answer until told to stop. If SAM2 cannot be loaded, stop and raise the reason."""
     give_back_freed_memory()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     backend, model_is_ready = Backend(Context(settings)), threading.Event()
     config = uvicorn.Config(
         create_app(backend, model_is_ready), log_level="warning", timeout_graceful_shutdown=2

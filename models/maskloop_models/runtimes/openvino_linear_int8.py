@@ -56,8 +56,11 @@ def _replace(
 ) -> None:
     """Read an image of steps, which count from `below` the mean. The answer to the mean stays exact."""
     weights = layer.input_value(1).get_node().get_data()  # (outputs, channels)
-    scales = np.abs(weights * step).max(axis=1, keepdims=True) / _LARGEST_WEIGHT
-    rounded = np.rint(weights * step / scales).astype(np.int8)
+    per_step = weights * step
+    # Without VNNI, a CPU adds the products of two neighbouring channels in 16 bits, which must not overflow.
+    pairs = per_step[:, ::2] + per_step[:, 1::2]
+    scales = np.abs(np.hstack([per_step, pairs])).max(axis=1, keepdims=True) / _LARGEST_WEIGHT
+    rounded = np.rint(per_step / scales).astype(np.int8)
     [addition] = (reader.get_node() for reader in layer.output(0).get_target_inputs())
     bias = addition.input_value(1).get_node().get_data() + weights @ mean - rounded * scales @ (below / step)
     kernel = _ops.convert(_ops.constant(rounded.reshape(*rounded.shape, 1, 1)), "f32")

@@ -23,6 +23,7 @@ from maskloop_models.sam2 import Decoder
 _SURE = 0.5  # a look-alike's score
 _CLEARLY_UNLIKE = 0.3  # in likeness
 _CAUTIOUS_THRESHOLD = 0.6
+_OBJECTS_PER_CLASS = 3  # with more, a class that is still missing is a rare one
 _MAX_TILES = 4  # each takes a second
 
 
@@ -44,15 +45,18 @@ def completed(
 
 
 def guarded_threshold(labelled: Dataset) -> float | None:
-    """Return the threshold for a model that has only guesses for background, or None if it has true labels.
+    """Return the threshold for an unvalidated model that leans on partly labelled images, or else None.
 
     Its pre-labels must not cost more edits than none, and it would give the objects of a class that it has
     never seen another class.
     """
-    if any(each.labelled_area or not each.partial for each in labelled.samples):
-        return None
-    shown = {instance.label for each in labelled.samples for instance in each.instances}
-    return _CAUTIOUS_THRESHOLD if shown >= set(labelled.classes) else SHOW_NOTHING
+    is_bare = [each.partial and not each.labelled_area for each in labelled.samples]
+    labels = [instance.label for each in labelled.samples for instance in each.instances]
+    knows_classes = set(labels) >= set(labelled.classes)
+    if all(is_bare):
+        return _CAUTIOUS_THRESHOLD if knows_classes else SHOW_NOTHING
+    is_early = len(labels) < _OBJECTS_PER_CLASS * len(labelled.classes)
+    return SHOW_NOTHING if any(is_bare) and is_early and not knows_classes else None
 
 
 def _completed(sample: TileSample, encoders: Encoders, decoder: Decoder) -> TileSample:

@@ -89,6 +89,8 @@ def test_partly_labelled_images_show_nothing_while_a_class_has_no_example(planta
     living = replace(sample, instances=tuple(few_of(sample)[0][:4]), partial=True)
     assert guarded_threshold(replace(plantation, samples=(living,))) == SHOW_NOTHING
     assert guarded_threshold(replace(plantation, samples=(living, plantation.samples[1]))) is None
+    bare_ground = replace(plantation.samples[1], instances=())
+    assert guarded_threshold(replace(plantation, samples=(living, bare_ground))) == SHOW_NOTHING
 
 
 def test_a_model_names_the_class_that_no_example_has(partly_trained, plantation):

@@ -33,9 +33,7 @@ def find_instances(
         if each.mask is not None
     ]
     if boxes := [each for each in detections if each.mask is None]:
-        prompts = [
-            Prompt(tuple(np.multiply(box.box_xyxy, size_hw[::-1] * 2)), sketch=box.sketch) for box in boxes
-        ]
+        prompts = [prompt_for(box, size_hw) for box in boxes]
         answers = decoder.decode(encoders.features(tile, FOR_DECODING), size_hw, prompts)
         found += [
             (box.label, answer.mask, box.score * answer.score * _agreement(box, answer.mask, size_hw) ** 0.25)
@@ -47,6 +45,10 @@ def find_instances(
         if mask and round(score, 4) >= min_score
     )
     return _without_duplicates(best_first(instances))
+
+
+def prompt_for(detection: Detection, size_hw: tuple[int, int]) -> Prompt:
+    return Prompt(tuple(np.multiply(detection.box_xyxy, size_hw[::-1] * 2)), sketch=detection.sketch)
 
 
 def _agreement(detection: Detection, mask: Mask, size_hw: tuple[int, int]) -> float:

@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 
 from maskloop.embeddings import Encoders
+from maskloop.loop.decoder_tuning import tune
 from maskloop.loop.loop_model import LoopModel
 from maskloop.loop.prediction_cache import PredictionCache
 from maskloop.loop.registry import Registry
@@ -50,6 +51,15 @@ class SelfTraining:
         """Train on `labelled`, and then for at most `rounds` more on the model's own labels as well."""
         pool = unlabelled[:: math.ceil(len(unlabelled) / _POOL)] if unlabelled and rounds else ()
         if not self.registry.serving_model(self.encoders):
+            if not self.registry.decoders.last_tuning():
+                tune(
+                    self.registry,
+                    labelled,
+                    self.encoders,
+                    detector=self.detector,
+                    seed=self.seed,
+                    progress=self.progress,
+                )
             self._train(labelled)
         while True:
             if (model := self.registry.serving_model(self.encoders)) is None:

@@ -44,8 +44,9 @@ _BUDGETS = {Effort.QUICK: _Budget(0.24, 96, 0), Effort.THOROUGH: _Budget(1.0, 19
 _TRIAL_SHARE = 0.65  # of the schedule; the rest goes to the refit
 _TILES_FOR_FULL_SCHEDULE = 50  # from scratch, a quick schedule leaves a detector unsure of that many
 _CONTINUING_SHARE = 0.85  # of the schedule, for a detector that has been trained before
+_TILES_PER_SCHEDULE = 30  # with more, a thorough round grows in step
 _VAL_TILES = 48
-_AWAITS_CLASSES = "It shows nothing until each class has an example, or an image or an area is complete."
+_AWAITS_CLASSES = "It shows nothing until each class has an example, or more is labelled completely."
 _ONE_SCENE = " All images show one scene, so this flatters it."
 
 
@@ -168,10 +169,12 @@ class _RoundTrainer:
         return completed(train, self.encoders, self.decoder, self.progress), val
 
     def compete(self, train: list[TileSample], val: list[TileSample], rival: _Candidate | None) -> _Outcome:
-        val_names = {sample.name for sample in val}
+        val_names, tile_count = {sample.name for sample in val}, len(train + val)
         everything = train + val + self._variants(train + val)
         train = [sample for sample in everything if sample.name not in val_names]
         schedule = _BUDGETS[self.effort].schedule
+        if self.effort is Effort.THOROUGH:
+            schedule *= max(1, tile_count / _TILES_PER_SCHEDULE)
         if rival and rival.seen.isdisjoint(val_names):
             start, seen, schedule = rival.trial, rival.seen, _CONTINUING_SHARE * schedule
         else:  # weights that have met the validation images would flatter both sides

@@ -6,6 +6,7 @@ as is usual in work on interactive segmentation.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import cv2
@@ -14,6 +15,7 @@ import numpy as np
 from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
+from maskloop_core.progress import Progress, silent
 from maskloop_models.encoders import Features
 from maskloop_models.sam2.decoder import Decoder
 from maskloop_models.sam2.records import INPUT_PX, Example, Prompt
@@ -28,27 +30,39 @@ class ClickScores:
 
     clicks: float
     box_iou: float  # of the mask that the true box prompts
+    box_gestures: float  # that box, and the clicks that correct its mask
 
     def no_worse_than(self, other: "ClickScores") -> bool:
-        return self.clicks <= other.clicks and self.box_iou >= other.box_iou
+        """Compare the work of outlining each object twice, from a click and from a box."""
+        return self.clicks + self.box_gestures <= other.clicks + other.box_gestures
 
 
-def evaluate_decoder(decoder: Decoder, examples: Sequence[Example], *, max_objects: int = 200) -> ClickScores:
+def evaluate_decoder(
+    decoder: Decoder, examples: Sequence[Example], *, max_objects: int = 200, progress: Progress = silent
+) -> ClickScores:
     """Try clicks and a box on each object, or on an even spread of each image's objects if there are many."""
-    clicks, box_ious = [], []
+    rows = []
     for features, size_hw, truth in _spread(examples, max_objects):
-        clicks.append(clicks_needed(decoder, features, size_hw, truth))
-        [boxed] = decoder.decode(features, size_hw, [Prompt(truth.box_xyxy)])
-        box_ious.append(boxed.mask.iou(truth))
-    if not clicks:
+        progress("Evaluating the decoder", 0, 0)
+        [boxed] = decoder.decode(features, size_hw, [box := Prompt(truth.box_xyxy)])
+        iou = boxed.mask.iou(truth)
+        needed = partial(clicks_needed, decoder, features, size_hw, truth)
+        rows.append((needed(), iou, 1 if iou >= GOOD_IOU else 1 + needed(prompt=box, shown=boxed.mask)))
+    if not rows:
         raise MaskloopError("There are no masks to evaluate SAM2's decoder on; label some objects first.")
-    return ClickScores(fmean(clicks), fmean(box_ious))
+    return ClickScores(*map(fmean, zip(*rows, strict=True)))
 
 
 def clicks_needed(
-    decoder: Decoder, features: Features, size_hw: tuple[int, int], truth: Mask, good_iou: float = GOOD_IOU
+    decoder: Decoder,
+    features: Features,
+    size_hw: tuple[int, int],
+    truth: Mask,
+    good_iou: float = GOOD_IOU,
+    prompt: Prompt | None = None,
+    shown: Mask = EMPTY_MASK,
 ) -> int:
-    prompt, shown = None, EMPTY_MASK
+    """Count the clicks from nothing, or from a prompt and the mask that it gave."""
     for clicks in range(1, MAX_CLICKS):
         prompt = with_next_click(prompt, truth, shown)
         shown = decoder.decode(features, size_hw, [prompt])[0].mask

@@ -6,6 +6,7 @@ Everything here is measured on SAM2's 256x256 grid of logits.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +16,7 @@ from maskloop_core.geometry.mask import EMPTY_MASK, Mask
 from maskloop_core.geometry.rescaling import resampled
 from maskloop_models.encoders import Features
 from maskloop_models.sam2.clicker import with_next_click
-from maskloop_models.sam2.inputs import LOGITS_OF_CELL, Cells
+from maskloop_models.sam2.inputs import LOGITS_OF_CELL, Cells, starting_logits
 from maskloop_models.sam2.records import GRID, INPUT_PX, LOGIT_GRID, Example, Prompt
 
 GRID_HW = LOGIT_GRID, LOGIT_GRID
@@ -23,10 +24,19 @@ CELLS_PER_SAMPLE = 384  # of 4,096, so that a step costs a tenth
 _MAX_IMAGES = 64  # their features take 8 MB each
 _MAX_PROMPT_POINTS = 6
 _GOOD_IOU = 0.85
-_BOX_SHARE = 0.25
+_PROPOSAL_SHARE = 0.4
+_BOX_SHARE = 0.45  # of the others
 _BOX_JITTER = 0.05  # of its size
 _FEEDBACK_SHARE = 0.8  # a replay starts with several clicks and no mask, so that is practised too
 _SURPRISE_SHARE = 0.6
+
+
+class Proposal(NamedTuple):
+    """A prompt as a detector sends it, and the object that it should give."""
+
+    example: Example
+    prompt: Prompt  # in the example's pixels
+    mask: Mask
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,18 +55,21 @@ class ClickSample:
 class ClickSampler:
     """Objects that are still wrong come back with one more click, as they would in the editor."""
 
-    def __init__(self, examples: Sequence[Example], rng: np.random.Generator) -> None:
+    def __init__(
+        self, examples: Sequence[Example], proposals: Sequence[Proposal], rng: np.random.Generator
+    ) -> None:
         chosen = (examples[index] for index in rng.permutation(len(examples))[:_MAX_IMAGES].tolist())
         self._objects = [(example, mask) for example in chosen for mask in example.masks if mask]
         if not self._objects:
             raise MaskloopError("There are no masks to tune SAM2's decoder on; label some objects first.")
         self._waiting: dict[int, list[ClickSample]] = defaultdict(list)  # by the length of the prompt
-        self._rng = rng
+        self._proposals, self._rng = proposals, rng
 
     def take(self, count: int) -> list[ClickSample]:
         """Return samples whose prompts have one length."""
         while not (ready := [length for length, queue in self._waiting.items() if len(queue) >= count]):
-            self._enqueue(self._begin())
+            is_proposed = self._proposals and self._rng.random() < _PROPOSAL_SHARE
+            self._enqueue(self._proposed() if is_proposed else self._begin())
         queue = self._waiting[max(ready)]
         return [queue.pop(0) for _ in range(count)]
 
@@ -84,6 +97,16 @@ class ClickSampler:
         else:
             prompt = with_next_click(None, outline, EMPTY_MASK, rng)
         return ClickSample(example.features, cover, _sample_cells(cover, prompt, rng), prompt)
+
+    def _proposed(self) -> ClickSample:
+        example, prompt, mask = self._proposals[self._rng.integers(len(self._proposals))]
+        assert prompt.box_xyxy is not None
+        cover, start = _cover(mask, example.size_hw), starting_logits(prompt, example.size_hw)
+        boxed = Prompt(tuple(np.divide(prompt.box_xyxy, example.size_hw[::-1] * 2) * LOGIT_GRID))
+        if start is None:
+            return ClickSample(example.features, cover, _sample_cells(cover, boxed, self._rng), boxed)
+        cells = _sample_cells(cover | (start > 0), boxed, self._rng)
+        return ClickSample(example.features, cover, cells, boxed, start.take(LOGITS_OF_CELL[cells.ids]))
 
     def _enqueue(self, sample: ClickSample) -> None:
         self._waiting[len(sample.prompt.corners_and_points)].append(sample)

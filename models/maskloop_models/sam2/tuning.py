@@ -19,7 +19,7 @@ from maskloop_models.sam2.manifest import DECODER_TENSORS, write_manifest
 from maskloop_models.sam2.pretrained import read_decoder
 from maskloop_models.sam2.records import Example
 from maskloop_models.sam2.refinement import choose_candidate
-from maskloop_models.sam2.sampling import CELLS_PER_SAMPLE, GRID_HW, ClickSample, ClickSampler
+from maskloop_models.sam2.sampling import CELLS_PER_SAMPLE, GRID_HW, ClickSample, ClickSampler, Proposal
 
 _BATCH_SIZE = 8
 _LEARNING_RATE = 7e-5  # at four times this, ten images are learned by heart and clicks get worse
@@ -31,12 +31,13 @@ def tune_decoder(
     examples: Sequence[Example],
     folder: Path,
     *,
+    proposals: Sequence[Proposal] = (),
     steps: int = 320,
     seed: int = 0,
     progress: Progress = silent,
 ) -> None:
     """Tune a copy of the stock decoder, and make `folder` for `Sam2.load_decoder`."""
-    sampler = ClickSampler(examples, np.random.default_rng(seed))
+    sampler = ClickSampler(examples, proposals, np.random.default_rng(seed))
     device = torch_device(sam.device)
     network = read_decoder(sam.weights.folder).requires_grad_(True).to(device)
     optimiser = torch.optim.Adam(network.parameters(), _LEARNING_RATE, betas=(0.9, 0.99), fused=True)

@@ -1,15 +1,20 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 
 import maskloop
+from maskloop.loop import rehearsal
 from maskloop.loop.decoder_tuning import tune
 from maskloop.loop.registry import Registry
 from maskloop.loop.train import train_round
 from maskloop_core.dataset import Provenance
-from maskloop_core.geometry.mask import Mask
-from maskloop_models.sam2 import tuning
+from maskloop_core.geometry.mask import Mask, Window
+from maskloop_core.images.tiles import Tile
+from maskloop_core.progress import silent
+from maskloop_models.detectors.interface import TileSample
+from maskloop_models.sam2 import Example, tuning
 from tests.shapes import first
 
 
@@ -21,6 +26,26 @@ def squared(instance):
 def test_approved_masks_cannot_judge_the_decoder(encoders, demo, tmp_path):
     approved = first(demo, 12, lambda each: replace(each, provenance=Provenance.APPROVED))
     assert tune(Registry(tmp_path), approved, encoders) is None
+
+
+def test_rehearsed_prompts_point_at_their_masks(encoders, demo, monkeypatch):
+    monkeypatch.setattr(rehearsal, "_SCHEDULE", 0.06)
+    *taught, unmet = (TileSample(each.name, Tile(each.path), each.instances) for each in demo.samples[:3])
+    example = Example({}, unmet.tile.size_hw, [each.mask for each in unmet.instances])
+    proposals = rehearsal.rehearsed_prompts(taught, [(unmet, example)], encoders, 0, silent)
+    assert {each.mask for each in proposals} == set(example.masks)
+    assert all(Mask.filled(Window(*map(round, p.prompt.box_xyxy))).iou(p.mask) > 0.2 for p in proposals)
+
+
+@pytest.mark.slow
+def test_fit_learns_a_convention_of_the_labels(workspace, demo, monkeypatch, short_rounds):
+    monkeypatch.setattr(tuning, "tune_decoder", partial(tuning.tune_decoder, steps=80))
+    model = maskloop.fit(first(demo, 6, squared), workspace=workspace.root)
+    tuned, stock = (
+        np.mean([each.mask.iou(squared(each).mask) for each in one.predict(demo.samples[6].path)])
+        for one in (model, replace(model, decoder=model.encoders.sam2.decoder))
+    )
+    assert tuned > stock + 0.01
 
 
 @pytest.mark.slow

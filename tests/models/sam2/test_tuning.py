@@ -10,7 +10,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import ClickScores, evaluate_decoder, with_next_click
-from maskloop_models.sam2.sampling import ClickSampler
+from maskloop_models.sam2.sampling import ClickSampler, Proposal
 from maskloop_models.sam2.tuning import tune_decoder
 
 
@@ -79,7 +79,7 @@ def test_nothing_is_tuned_or_evaluated_without_masks(sam, examples, tmp_path):
 
 @pytest.mark.parametrize("box", [Window(4999, 3999, 5000, 4000), Window(0, 0, 5000, 4000)])
 def test_one_pixel_and_a_whole_frame_make_samples(box):
-    sampler = ClickSampler([Example({}, (4000, 5000), [Mask.filled(box)])], np.random.default_rng(0))
+    sampler = ClickSampler([Example({}, (4000, 5000), [Mask.filled(box)])], (), np.random.default_rng(0))
     for _ in range(3):
         for sample in sampler.take(2):
             assert sample.truth().any()
@@ -96,4 +96,21 @@ def test_the_labeller_clicks_the_middle_of_the_largest_error():
 
 
 def test_better_clicks_do_not_excuse_worse_boxes():
-    assert not ClickScores(clicks=2, box_iou=0.7).no_worse_than(ClickScores(clicks=3, box_iou=0.8))
+    before = ClickScores(clicks=3, box_iou=0.8, box_gestures=2)
+    assert not ClickScores(clicks=2, box_iou=0.6, box_gestures=3.5).no_worse_than(before)
+    assert ClickScores(clicks=2, box_iou=0.78, box_gestures=2.2).no_worse_than(before)
+
+
+def test_a_proposal_is_practised_with_its_box_and_sketch():
+    example, sketch = (
+        Example({}, (512, 1024), [mask := Mask.filled(Window(0, 0, 256, 128))]),
+        np.zeros((64, 64)),
+    )
+    sketch[:16, :24] = 1  # it reaches too far
+    proposal = Proposal(example, Prompt((0, 0, 384, 128), sketch=sketch), mask)
+    sampler = ClickSampler([example], [proposal], np.random.default_rng(0))
+    sample = next(each for _ in range(20) for each in sampler.take(1) if each.previous is not None)
+    assert sample.prompt.box_xyxy == (0, 0, 96, 64)
+    sketched, true = (sample.previous > 0).ravel(), sample.truth() > 0.5
+    assert sketched[true].mean() > 0.95
+    assert (sketched & ~true).sum() > 0.2 * true.sum()

@@ -80,7 +80,7 @@ def run_round(
 
     registry, trained = project.registry, state.trained.model_copy()
     if effort is Effort.THOROUGH and state.is_tuning_due:
-        tune(registry, labelled, encoders, progress=progress)
+        tune(registry, labelled, encoders, detector=project.settings.detector, progress=progress)
         trained.tuned_tasks = len(state.annotations)
         trained.save(project.folder.trained)  # the round that follows may have to give way
     if state.trains_detector:

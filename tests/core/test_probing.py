@@ -52,6 +52,18 @@ def test_an_image_of_the_labelled_size_is_cut_if_its_objects_are_far_smaller(mon
     assert probe(FROM_CUTS, 256, 128, monkeypatch) == (147, 3)  # the closest view that four tiles give
 
 
+def test_a_crowd_of_the_labelled_size_is_seen_from_closer():
+    seeds = [
+        Instance("seed", box(x, y, x + 5, y + 5), score=0.7)
+        for x in range(0, 256, 8)
+        for y in range(0, 256, 8)
+    ]
+    tiling, image = replace(FROM_CUTS, object_share=5 / 256), np.zeros((256, 256, 3), np.uint8)
+    cover = Cover(tiling, (256, 256), image, (), lambda window: cut_instances(seeds, window), THRESHOLD)
+    found, scale = cover.instances(THRESHOLD, silent)
+    assert (len(found), scale.tiles) == (1024, 4)
+
+
 def test_with_nothing_to_go_by_the_labelled_scale_stands(monkeypatch):
     assert probe(FROM_CUTS, 3000, 2048, monkeypatch, objects=0)[0] == 256
 

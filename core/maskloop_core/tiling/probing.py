@@ -27,6 +27,7 @@ _ENOUGH_OBJECTS = 8  # to tell their size by
 # shows clumps and misses the smallest, so their size understates the error: 0.75 means twice too wide.
 _USUAL_SIZES = 0.9, 2.5
 _USUAL_SIZES_IN_LARGER_IMAGE = 1, math.inf
+_CROWD = 400  # objects in a tile. Beyond this they have under 10 of the detector's cells each, and some fuse
 _CONVINCING = 0.13  # of the way from the threshold, near which the wrong scales' scores lie, to 1
 # Differences in mean score.
 _NOISE = 0.02
@@ -45,6 +46,7 @@ def probed_windows(
     for windows in _coarse_to_fine(tiling.tile_hw, size_hw, image, bands):
         scores = [score_of(instance) for window in _probes(windows) for instance in find(window)]
         octaves_too_small = max(0, -math.log2(relative_size(tiling, _probes(windows), find) or 1))
+        octaves_too_small += _crowding(windows, find)
         mean = (sum(scores) + threshold) / (len(scores) + 1)  # so that a lone object proves little
         merit = mean - _PER_OCTAVE_TOO_SMALL * octaves_too_small
         is_closer = len(windows) > len(expected)
@@ -81,10 +83,15 @@ def _is_settled(
     is_larger = bool(tiling.grain) and max(size_hw) > tiling.whole_up_to_px  # than any labelled image
     if tiling.object_share is None and not is_larger:
         return True
-    if is_larger and len(expected) > 1:
+    if (is_larger and len(expected) > 1) or _crowding(expected, find):
         return False
     smallest, largest = _USUAL_SIZES_IN_LARGER_IMAGE if is_larger else _USUAL_SIZES
     return smallest <= (relative_size(tiling, _probes(expected), find) or 1) <= largest
+
+
+def _crowding(windows: Sequence[Window], find: Find) -> float:
+    """Return by how many doublings the fullest probe exceeds a crowd, or 0."""
+    return math.log2(max(_CROWD, *(len(find(window)) for window in _probes(windows))) / _CROWD)
 
 
 def _coarse_to_fine(

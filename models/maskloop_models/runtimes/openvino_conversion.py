@@ -26,19 +26,26 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.abs(found - expected).mean() / max(np.abs(expected).mean(), 0.1))
 
 
-def convert_checked(
+def convert_traced(
     network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
-) -> list[np.ndarray]:
-    """Write the graph, check that it runs on this CPU as it does in PyTorch, and return its outputs."""
+) -> None:
     inputs = tuple(map(torch.tensor, example))
     # Tracing warns of each shape that it takes as fixed, which is what we want of it.
     with without_telemetry, torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected: tuple[Tensor, ...] = network.eval()(*inputs)
-        traced = torch.jit.trace(network, inputs, check_trace=False)
+        traced = torch.jit.trace(network.eval(), inputs, check_trace=False)
         model = openvino.convert_model(
             traced, example_input=inputs, input=list(map(openvino.PartialShape, shapes))
         )
     openvino.save_model(model, file, compress_to_fp16=False)
+
+
+def convert_checked(
+    network: nn.Module, example: list[np.ndarray], shapes: list[list[int]], file: Path
+) -> list[np.ndarray]:
+    """Write the graph, check that it runs on this CPU as it does in PyTorch, and return its outputs."""
+    convert_traced(network, example, shapes, file)
+    with torch.no_grad():
+        expected: tuple[Tensor, ...] = network(*map(torch.tensor, example))
     outputs = OpenVinoGraph(file, native_precision(), torch.get_num_threads())(*example)
     for output, reference in zip(outputs, (tensor.float().numpy() for tensor in expected), strict=True):
         if not relative_error(output, reference) <= _MAX_RELATIVE_ERROR:

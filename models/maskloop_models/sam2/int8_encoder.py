@@ -8,7 +8,7 @@ import numpy as np
 from transformers import Sam2Model
 
 from maskloop_models.runtimes import Graph
-from maskloop_models.runtimes.openvino_conversion import convert_checked, relative_error
+from maskloop_models.runtimes.openvino_conversion import convert_traced, relative_error
 from maskloop_models.runtimes.openvino_graph import OpenVinoGraph
 from maskloop_models.runtimes.openvino_linear_int8 import quantise_linear_layers
 from maskloop_models.runtimes.openvino_setup import native_precision
@@ -25,7 +25,7 @@ def convert_int8_encoder(model: Sam2Model, folder: Path) -> None:
     held_out, *examples = map(_dead_leaves, range(3))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         sparse, int8 = Path(scratch, ENCODER_FILE), Path(scratch, INT8_ENCODER_FILE)
-        convert_checked(EncoderNetwork(model, sparse=True), [held_out], [list(held_out.shape)], sparse)
+        convert_traced(EncoderNetwork(model, sparse=True), [held_out], [list(held_out.shape)], sparse)
         quantise_linear_layers(sparse, int8, examples)
         found, expected = (_graph(file)(held_out) for file in (int8, folder / ENCODER_FILE))
         if all(error <= _MAX_RELATIVE_ERROR for error in map(relative_error, found, expected)):

@@ -10,8 +10,9 @@ from tests.stack import annotate
 
 def test_a_workspace_gives_its_labels_and_its_other_images(up, demo):
     def read():
-        return read_training_data([up.workspace], None, project_id, {}, Notes(), silent)
+        return read_training_data([up.workspace], None, project_id, {}, notes, silent)
 
+    notes = Notes()
     with up.project() as project_id:
         first, *_ = up.upload(project_id, *(sample.path for sample in demo.samples[:3]))
         with pytest.raises(MaskloopError, match="label a few images first"):
@@ -23,3 +24,4 @@ def test_a_workspace_gives_its_labels_and_its_other_images(up, demo):
     assert len(sample.instances) == len(demo.samples[0].instances)
     assert {*map(content_digest, unlabelled.values())} == {content_digest(s.path) for s in demo.samples[1:3]}
     assert workspace.root == up.workspace
+    assert notes.summary() == []

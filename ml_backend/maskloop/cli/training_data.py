@@ -65,7 +65,8 @@ def _read_workspace(
     from maskloop.studio.inventory import take_inventory
 
     with open_project(load_settings(workspace=workspace.root), project_id, progress) as project:
-        labelled = read_project(project, notes=notes, progress=progress)
+        # The teacher will label the other images, so they are not left out.
+        labelled = read_project(project, name_unlabelled=not with_images, notes=notes, progress=progress)
         if not labelled.samples:
             raise MaskloopError(f"{workspace.root} has no submitted labels; label a few images first.")
         return labelled, take_inventory(

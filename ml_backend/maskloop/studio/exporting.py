@@ -24,11 +24,11 @@ from maskloop_core.progress import Progress, silent
 
 
 def read_project(
-    project: StudioProject, *, with_predictions: bool = False, notes: Notes, progress: Progress = silent
+    project: StudioProject, *, name_unlabelled: bool, notes: Notes, progress: Progress = silent
 ) -> Dataset:
     """Return the images whose labels count. Those that cannot be read are left out, and noted."""
     config = project.config()
-    images = _labelled_images(project, config, with_predictions, notes, progress)
+    images = _labelled_images(project, config, False, notes, progress, name_unlabelled=name_unlabelled)
     return _as_dataset((image for _, image in images), config, notes)
 
 
@@ -95,6 +95,8 @@ def _labelled_images(
     with_predictions: bool,
     notes: Notes,
     progress: Progress,
+    *,
+    name_unlabelled: bool = True,
 ) -> Iterator[tuple[str, Sample | UnreadableImageError]]:
     """Yield a lasting key and a sample, or what is wrong with its image, wherever labels count.
 
@@ -113,7 +115,8 @@ def _labelled_images(
         progress("Reading labels", done, len(images))
         for index, name in images[task["id"]]:
             if reason := unlabelled_reason(task, with_predictions=with_predictions):
-                notes.left_out(reason, name)
+                if name_unlabelled:
+                    notes.left_out(reason, name)
                 continue
             key = f"{task['id']}/{index or 0}"
             try:

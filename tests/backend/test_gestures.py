@@ -49,16 +49,6 @@ def test_a_box_mends_the_label_that_its_object_has():
     assert (list(masks(halves).values()), len(halves.remove)) == ([ROW], 1)
 
 
-def test_a_box_gets_the_reading_that_spans_it_and_little_beyond():
-    def segment(prompt):
-        return PLANT if prompt.reading == 2 else LEAF
-
-    assert masks(Canvas({}, segment, "crop", "new").box((0, 0), (60, 40))) == {"new": PLANT}
-    assert masks(canvas(ROW).box((0, 0), (60, 40))) == {"new": box(0, 0, 62, 40)}
-    assert masks(replace(canvas(ROW), reading=1).box((0, 0), (60, 40))) == {"new": ROW}
-    assert masks(canvas(PLANT).box((0, 0), (56, 40))) == {"new": PLANT}
-
-
 @pytest.mark.parametrize(
     ("hints", "owner"),
     [

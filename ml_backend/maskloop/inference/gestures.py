@@ -7,7 +7,7 @@ none takes an object away unasked.
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import reduce
 
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry import pieces
@@ -27,9 +27,6 @@ _SLIVER = 1 / 40  # of an object's size: half the width of what two outlines of 
 # An object just made, or else just worked on, gets a part from this many times as far as the others.
 _NEW_PULL, _LATEST_PULL = 3, 1.5
 _REMEMBERED_CLICKS = 12
-_SPANS_BOX = 0.75  # of its area, which a mask's own box should cover
-_BOX_SLACK = 0.03  # of its size
-_WITHIN_BOX = 0.95  # of a mask's area. The rest is leaf tips that a quick box has missed
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +63,8 @@ class Canvas:
     def box(self, corner: Point, opposite: Point) -> Edit:
         """Outline a new object. If it is labelled already, with a neighbour or in parts, mend that."""
         prompt = Prompt((*corner, *opposite))
-        box = Window(*(round(edge) for xy in prompt.corners_and_points for edge in xy))
-        mask = replace(self, segment=partial(_spanning, self.segment, box))._read(prompt)
-        if parts := self._parts_of(mask, box):
+        mask = self._read(prompt)
+        if parts := self._parts_of(mask, prompt):
             largest, *others = parts
             whole = reduce(_joined, (self.objects[id].mask for id in others), mask)
             others_left = replace(self, objects={id: o for id, o in self.objects.items() if id not in parts})
@@ -154,11 +150,12 @@ class Canvas:
         hits = [id for id, each in self.objects.items() if each.mask.contains(*point)]
         return min(hits, key=lambda id: self.objects[id].mask.area, default=None)
 
-    def _parts_of(self, mask: Mask, box: Window) -> list[str]:
+    def _parts_of(self, mask: Mask, prompt: Prompt) -> list[str]:
         """List the objects that lie inside both a box and its mask, the largest first.
 
         They are of the current class, or else of another whose objects make up the whole mask between them.
         """
+        box = Window(*(round(edge) for corner in prompt.corners_and_points for edge in corner))
         inside = mask.clipped(box)
         parts_by_class: dict[str, list[str]] = {}
         for id, each in self.objects.items():
@@ -252,22 +249,6 @@ class Canvas:
 
 def _lone(point: Point) -> Prompt:
     return Prompt(points_xy=(point,), positive=(True,))
-
-
-def _spanning(segment: Segment, box: Window, prompt: Prompt) -> Mask:
-    """Answer a box with a mask that is neither a mere part of its object nor runs on into a neighbour."""
-
-    def span(mask: Mask) -> float:
-        return math.prod(mask.clipped(box).box_xyxy.size_hw) / max(1, math.prod(box.size_hw))
-
-    mask = segment(prompt)
-    if prompt.reading is not None:  # Tab offers SAM2's readings as they are
-        return mask
-    if span(mask) < _SPANS_BOX:
-        widest = max((segment(replace(prompt, reading=index)) for index in range(READINGS)), key=span)
-        mask = widest if span(widest) >= _SPANS_BOX else mask
-    inside = mask.clipped(box.grown(round(_BOX_SLACK * max(box.size_hw))))
-    return inside if inside.area < _WITHIN_BOX * mask.area else mask
 
 
 def _widened(box_xyxy: tuple[float, float, float, float], point: Point) -> tuple[float, float, float, float]:

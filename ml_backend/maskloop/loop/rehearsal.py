@@ -7,7 +7,6 @@ crops of them that it has never met.
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import torch
 
 from maskloop.embeddings import Encoders
@@ -46,7 +45,8 @@ def _meant(detections: Sequence[Detection], sample: TileSample) -> Iterator[tupl
     coverage = Targets.of(sample).coverage().numpy()
     areas = coverage.sum(axis=1)
     for detection in detections:
-        sketch = np.ravel(detection.sketch)
+        assert detection.sketch is not None
+        sketch = detection.sketch.ravel()
         shared = coverage @ sketch
         overlaps = shared / (areas + sketch.sum() - shared + 1e-6)
         if overlaps.max() > _MIN_OVERLAP:

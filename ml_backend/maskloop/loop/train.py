@@ -140,6 +140,10 @@ def _serving_candidate(registry: Registry, encoders: Encoders, detector: str) ->
     return _Candidate(model, restored, trial.seen)
 
 
+def _edits_left(scores: Scores) -> str:
+    return f"It leaves {scores.edits} edits for {scores.true} held-out objects"
+
+
 @dataclass(frozen=True, slots=True)
 class _RoundTrainer:
     """What stays the same throughout a round."""
@@ -194,22 +198,26 @@ class _RoundTrainer:
                 return _Outcome(winner, _AWAITS_CLASSES)
             return _Outcome(winner, "Too few images are labelled to test it on, so the newest model is used.")
 
-        scores = self._scores(trial, val, self.progress)
-        result = f"It leaves {scores.edits} edits for {scores.true} held-out objects"
+        refit = partial(self._fitted, trial, everything, schedule * (1 - _TRIAL_SHARE))
         if rival is None:
-            reason = f"{result}, and no other model can be compared."
-        elif not set(rival.model.detector.labels) <= set(labels_in(everything)):
-            reason = f"{result}, and the model before uses a class that is gone."
+            with ThreadPoolExecutor(1) as beside:  # it cannot lose, so the refit need not wait
+                trials_scores, final = beside.submit(self._scores, trial, val, silent), refit()
+            scores = trials_scores.result()
+            winner = _Candidate(self._model(final, scores.threshold), trial, seen)
+            return _Outcome(winner, f"{_edits_left(scores)}, and no other model can be compared.", scores)
+
+        scores = self._scores(trial, val, self.progress)
+        if not set(rival.model.detector.labels) <= set(labels_in(everything)):
+            reason = f"{_edits_left(scores)}, and the model before uses a class that is gone."
         else:
             before = rivals_scores.result()
-            reason = f"{result}, against {before.edits} before."
+            reason = f"{_edits_left(scores)}, against {before.edits} before."
             if scores.edits > before.edits:
                 if is_current:
                     return _Outcome(None, reason, scores)
                 renewed = replace(rival, model=self._model(rival.model.detector, before.threshold))
                 return _Outcome(renewed, f"{reason} The detector before stays, with the newer SAM2.", before)
-        final = self._fitted(trial, everything, schedule * (1 - _TRIAL_SHARE))
-        return _Outcome(_Candidate(self._model(final, scores.threshold), trial, seen), reason, scores)
+        return _Outcome(_Candidate(self._model(refit(), scores.threshold), trial, seen), reason, scores)
 
     def _has_current_parts(self, model: LoopModel) -> bool:
         """Another encoder or a newly tuned decoder calls for a new threshold."""

@@ -99,7 +99,7 @@ class ClickSampler:
         return ClickSample(example.features, cover, _sample_cells(cover, prompt, rng), prompt)
 
     def _proposed(self) -> ClickSample:
-        example, prompt, mask = self._proposals[self._rng.integers(len(self._proposals))]
+        example, prompt, mask = self._proposals[int(self._rng.integers(len(self._proposals)))]
         assert prompt.box_xyxy is not None
         cover, start = _cover(mask, example.size_hw), starting_logits(prompt, example.size_hw)
         boxed = Prompt(tuple(np.divide(prompt.box_xyxy, example.size_hw[::-1] * 2) * LOGIT_GRID))

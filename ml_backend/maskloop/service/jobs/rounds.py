@@ -41,6 +41,8 @@ def read_training_state(
 
 def load_training(settings: Settings, workspace: Workspace, progress: Progress = silent) -> Sequence[str]:
     """Import PyTorch and the detector, which takes seconds, and return the features that it needs."""
+    import torchvision.ops  # noqa: F401  (the loss needs it, and it brings what the optimisers import)
+
     import maskloop.loop.train  # noqa: F401
 
     return build_detector(settings.detector, load_encoders(settings, workspace, progress).sam2.device).needs

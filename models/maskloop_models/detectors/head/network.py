@@ -91,7 +91,7 @@ class _Projection(nn.Linear):
         std, self.mean = torch.std_mean(torch.cat(list(grids)).flatten(0, 1).float(), dim=0)
         self.scale = 1 / std.clamp(min=1e-2)
 
-    def forward(self, grid: np.ndarray) -> Tensor:
+    def forward(self, grid: np.ndarray) -> Tensor:  # type: ignore[override]
         weight = self.weight * F.dropout(self.scale, _CHANNEL_DROPOUT, self.training)
         bias = self.bias - (weight * self.mean).sum(dim=1)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32

@@ -91,7 +91,7 @@ def run_round(
             registry, labelled, encoders, detector=detector, effort=effort, progress=progress
         )
         log.info(
-            "Project %d, round %d on %d images: %s",
+            "Project %d, round %d (labelled images: %d): %s",
             project.key.id,
             result.number,
             result.images,

@@ -50,11 +50,14 @@ def test_cells_are_warped_as_pixels_are(seed):
 
 
 def test_pasted_objects_bring_their_cells_and_hide_what_lies_below():
-    ground = Embedded(torch.zeros(64, 64, 1), Targets.of(tile_sample(LEFT, APART, partial=True)))
+    ground = Embedded(torch.zeros(64, 64, 1), Targets.of(tile_sample(LEFT, APART)))
     source = Embedded(torch.ones(64, 64, 1), Targets.of(tile_sample(over := Window(16, 8, 40, 24))))
     cells, targets = pasted(ground, source, random.Random(1))
     assert (targets.boxes_xyxy * 64).tolist() == [[8, 8, 16, 24], list(APART), list(over)]
-    assert cells[over.slices].sum() == cells.sum() == targets.labelled_area.sum() / 16 == 24 * 16
+    assert cells[over.slices].sum() == cells.sum() == 24 * 16
+
+    partly = ground._replace(targets=Targets.of(tile_sample(LEFT, partial=True)))
+    assert pasted(partly, source, random.Random(1)) is partly
 
 
 @pytest.mark.parametrize("partial", [False, True])

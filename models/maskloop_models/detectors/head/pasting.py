@@ -25,14 +25,18 @@ class Embedded(NamedTuple):
 
 
 def pasted(ground: Embedded, source: Embedded, rng: random.Random) -> Embedded:
-    """Lay some of the source's objects over the ground, each where it lies in the source."""
+    """Lay some of the source's objects over the ground, each where it lies in the source.
+
+    Ground that is only partly labelled stays as it is: among its unknown objects, pasted ones mislead.
+    """
     below, above = ground.targets, source.targets
+    if below.labelled_area is not None:
+        return ground
     chosen = torch.tensor([False, *(rng.random() < _PASTED_SHARE for _ in above.boxes_xyxy)])
     covered, count = chosen[above.owners], len(below.boxes_xyxy)
     owners = torch.where(covered, above.owners + count, below.owners)
     extents = (each or _NOWHERE for each in find_objects(owners.numpy(), count + len(above.boxes_xyxy)))
     boxes = torch.tensor([(x.start, y.start, x.stop, y.stop) for y, x in extents]).view(-1, 4) / len(owners)
-    area = None if below.labelled_area is None else below.labelled_area | covered
     opacity = (F.avg_pool2d(covered.float()[None], FINE)[0, ..., None] / _OPAQUE_FROM).clamp(max=1)
     cells = ground.cells.lerp(source.cells.detach(), opacity.to(ground.cells.dtype))
-    return Embedded(cells, Targets(owners, boxes, area))
+    return Embedded(cells, Targets(owners, boxes, None))

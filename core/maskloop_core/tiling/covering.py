@@ -21,7 +21,7 @@ _LIKE_THE_LABELLED = 0.5, 3  # sizes, as multiples of theirs
 
 
 @dataclass(frozen=True, slots=True)
-class Scale:
+class TileScale:
     """How an image was seen."""
 
     tiles: int
@@ -61,9 +61,9 @@ class Cover:
         self.windows = probed_windows(tiling, size_hw, image, bands, self._find, threshold)
         self._tile_s = (time.monotonic() - started_s) / len(self._tried) if self._tried else 0
 
-    def instances(self, min_score: float, progress: Progress) -> tuple[list[Instance], Scale]:
+    def instances(self, min_score: float, progress: Progress) -> tuple[list[Instance], TileScale]:
         windows, whole, found = self.windows, Window.whole(self._size_hw), {}
-        tile_px = Scale.of(windows, 0).tile_px
+        tile_px = TileScale.of(windows, 0).tile_px
         phase = with_duration(f"{len(windows)} tiles of {tile_px} px", len(windows) * self._tile_s)
         for done, window in enumerate(windows):
             progress(phase, done, len(windows))
@@ -71,7 +71,9 @@ class Cover:
         merged = merge_tiles(found)
         if whole in self._tried and whole not in found:
             merged = with_large_objects(merged, self._find(whole, min_score), tile_px, self._threshold)
-        return merged, Scale.of(windows, len(self._tried), relative_size(self._tiling, windows, self._find))
+        return merged, TileScale.of(
+            windows, len(self._tried), relative_size(self._tiling, windows, self._find)
+        )
 
     def _find(self, window: Window, min_score: float | None = None) -> list[Instance]:
         if window not in self._tried:

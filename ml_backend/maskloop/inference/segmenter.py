@@ -16,7 +16,7 @@ from maskloop_core.geo.bands import Bands
 from maskloop_core.images import Pixels, content_digest
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
-from maskloop_core.tiling.covering import Scale
+from maskloop_core.tiling.covering import TileScale
 from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import CALIBRATION_FOLDER, CONFIG_FILE, WEIGHTS_FILE
 
@@ -64,7 +64,7 @@ class SegmenterModel(Model):
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> tuple[Sequence[Instance], Scale]:
+    ) -> tuple[Sequence[Instance], TileScale]:
         return self.predictor.predict_with_scale(image, min_score, bands)
 
     def _file_names(self) -> Sequence[str]:

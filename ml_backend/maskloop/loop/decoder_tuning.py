@@ -19,7 +19,7 @@ from maskloop_models.detectors.head import HeadDetector
 from maskloop_models.detectors.interface import TileSample
 from maskloop_models.sam2 import Example
 from maskloop_models.sam2.clicker import ClickScores, evaluate_decoder
-from maskloop_models.sam2.sampling import Proposal
+from maskloop_models.sam2.sampling import ProposedPrompt
 
 # A tile's features take 8 MB.
 _TRAIN_TILES = 32
@@ -91,7 +91,7 @@ def tune(
 
 def _practice(
     tiles: Sequence[TileSample], encoders: Encoders, rehearse: bool, seed: int, progress: Progress
-) -> tuple[list[Example], list[Proposal]]:
+) -> tuple[list[Example], list[ProposedPrompt]]:
     """Return the examples to click on, and if wanted, the default detector's prompts on some of them."""
     needs = (*FOR_DECODING, *HeadDetector.needs) if rehearse else FOR_DECODING
     tiles = sampling.encoded(tiles, encoders, needs, progress)

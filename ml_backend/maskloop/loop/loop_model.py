@@ -24,7 +24,7 @@ from maskloop_core.images import Pixels
 from maskloop_core.images.tiles import ImageArray, Tile
 from maskloop_core.progress import Progress
 from maskloop_core.tiling import Tiling
-from maskloop_core.tiling.covering import Cover, Scale
+from maskloop_core.tiling.covering import Cover, TileScale
 from maskloop_models.detectors.catalog import build_detector, weights_file
 from maskloop_models.detectors.interface import Detector
 from maskloop_models.sam2 import Decoder
@@ -95,7 +95,7 @@ class LoopModel(Model):
 
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> tuple[Sequence[Instance], Scale]:
+    ) -> tuple[Sequence[Instance], TileScale]:
         return self._cover(image, min(min_score, self.threshold), bands).instances(min_score, progress)
 
     def _cover(self, image: Path | Pixels, lowest_score: float, bands: Bands) -> Cover:

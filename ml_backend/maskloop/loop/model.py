@@ -17,7 +17,7 @@ from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.images.tiles import array_size_hw
 from maskloop_core.progress import Progress, silent
 from maskloop_core.tiling import Tiling
-from maskloop_core.tiling.covering import Scale
+from maskloop_core.tiling.covering import TileScale
 
 UNCERTAIN_WITHIN = 0.15  # of the threshold
 
@@ -97,7 +97,7 @@ class Model(ABC):
     @abstractmethod
     def _find(
         self, image: Path | Pixels, min_score: float, bands: Bands, progress: Progress
-    ) -> tuple[Sequence[Instance], Scale | None]: ...
+    ) -> tuple[Sequence[Instance], TileScale | None]: ...
 
     @abstractmethod
     def _file_names(self) -> Sequence[str]:

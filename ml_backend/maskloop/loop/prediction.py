@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from maskloop_core.dataset import Instance, Sample
 from maskloop_core.images import Pixels
 from maskloop_core.supervision import to_supervision
-from maskloop_core.tiling.covering import Scale
+from maskloop_core.tiling.covering import TileScale
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,7 +23,7 @@ class Prediction(Sequence[Instance]):
     sample: Sample
     classes: tuple[str, ...]
     rgb: Pixels | None = field(default=None, compare=False, repr=False)  # if the image has no file
-    scale: Scale | None = field(default=None, compare=False)  # if a model chose one
+    scale: TileScale | None = field(default=None, compare=False)  # if a model chose one
 
     @overload
     def __getitem__(self, index: int) -> Instance: ...

@@ -16,7 +16,7 @@ from maskloop_core.images import content_digest
 from maskloop_core.metrics.matching import score_of
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
-from maskloop_core.tiling.covering import Scale
+from maskloop_core.tiling.covering import TileScale
 
 _LOWEST_SCORE = 0.01
 
@@ -24,7 +24,7 @@ _LOWEST_SCORE = 0.01
 class LabelledImage(NamedTuple):
     sample: Sample
     uncertainty: float  # about how many objects, shown or not, could go either way
-    scale: Scale | None = None
+    scale: TileScale | None = None
 
 
 class _StoredInstance(BaseModel):
@@ -37,7 +37,7 @@ class _StoredPrediction(Record):
     size_hw: tuple[int, int]
     instances: list[_StoredInstance]
     uncertainty: float
-    scale: Scale | None = None
+    scale: TileScale | None = None
 
 
 class PredictionCache:

@@ -16,7 +16,7 @@ from maskloop_models.detectors.head import HeadDetector
 from maskloop_models.detectors.head.targets import Targets
 from maskloop_models.detectors.interface import Detection, TileSample
 from maskloop_models.sam2 import Example
-from maskloop_models.sam2.sampling import Proposal
+from maskloop_models.sam2.sampling import ProposedPrompt
 
 _SCHEDULE = 0.2
 _MIN_OVERLAP = 0.25  # soft IoU: below it, a detection means no object in particular
@@ -28,13 +28,13 @@ def rehearsed_prompts(
     encoders: Encoders,
     seed: int,
     progress: Progress,
-) -> list[Proposal]:
+) -> list[ProposedPrompt]:
     """Each of the `unmet` tiles comes with an example of the same masks, in the same order."""
     torch.manual_seed(seed)
     detector, read = HeadDetector(), partial(encoders.features, needs=HeadDetector.needs)
     detector.fit(taught, read, _SCHEDULE, seed, progress)
     return [
-        Proposal(example, prompt_for(detection, example.size_hw), example.masks[index])
+        ProposedPrompt(example, prompt_for(detection, example.size_hw), example.masks[index])
         for sample, example in unmet
         for detection, index in _meant(detector.detect(read(sample.tile)), sample)
     ]

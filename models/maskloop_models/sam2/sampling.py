@@ -31,7 +31,7 @@ _FEEDBACK_SHARE = 0.8  # a replay starts with several clicks and no mask, so tha
 _SURPRISE_SHARE = 0.6
 
 
-class Proposal(NamedTuple):
+class ProposedPrompt(NamedTuple):
     """A prompt as a detector sends it, and the object that it should give."""
 
     example: Example
@@ -56,7 +56,7 @@ class ClickSampler:
     """Objects that are still wrong come back with one more click, as they would in the editor."""
 
     def __init__(
-        self, examples: Sequence[Example], proposals: Sequence[Proposal], rng: np.random.Generator
+        self, examples: Sequence[Example], proposals: Sequence[ProposedPrompt], rng: np.random.Generator
     ) -> None:
         chosen = (examples[index] for index in rng.permutation(len(examples))[:_MAX_IMAGES].tolist())
         self._objects = [(example, mask) for example in chosen for mask in example.masks if mask]

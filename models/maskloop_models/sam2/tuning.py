@@ -19,7 +19,7 @@ from maskloop_models.sam2.manifest import DECODER_TENSORS, write_manifest
 from maskloop_models.sam2.pretrained import read_decoder
 from maskloop_models.sam2.records import Example
 from maskloop_models.sam2.refinement import choose_candidate
-from maskloop_models.sam2.sampling import CELLS_PER_SAMPLE, GRID_HW, ClickSample, ClickSampler, Proposal
+from maskloop_models.sam2.sampling import CELLS_PER_SAMPLE, GRID_HW, ClickSample, ClickSampler, ProposedPrompt
 
 _BATCH_SIZE = 8
 _LEARNING_RATE = 7e-5  # at four times this, ten images are learned by heart and clicks get worse
@@ -31,7 +31,7 @@ def tune_decoder(
     examples: Sequence[Example],
     folder: Path,
     *,
-    proposals: Sequence[Proposal] = (),
+    proposals: Sequence[ProposedPrompt] = (),
     steps: int = 320,
     seed: int = 0,
     progress: Progress = silent,

@@ -12,7 +12,7 @@ from maskloop_core.geometry.mask import Window
 from maskloop_core.images import Pixels, read_size_hw
 from maskloop_core.images.tiles import array_size_hw
 from maskloop_core.tiling import predict_tiled
-from maskloop_core.tiling.covering import Scale
+from maskloop_core.tiling.covering import TileScale
 from maskloop_models.runtimes import Runtime
 from maskloop_models.segmenters.decoding import decode_detections, decode_regions
 from maskloop_models.segmenters.framing import as_input, fitted_hw, read_fitted
@@ -38,7 +38,7 @@ class Predictor:
 
     def predict_with_scale(
         self, image: str | Path | Pixels, min_score: float | None = None, bands: Bands = ()
-    ) -> tuple[tuple[Instance, ...], Scale]:
+    ) -> tuple[tuple[Instance, ...], TileScale]:
         source = image if isinstance(image, np.ndarray) else Path(image)
         size_hw = read_size_hw(source) if isinstance(source, Path) else array_size_hw(source)
         config = self.config
@@ -53,4 +53,4 @@ class Predictor:
             )
 
         windows = config.tiling.windows(size_hw, source, bands)
-        return tuple(predict_tiled(windows, predict_window)), Scale.of(windows, len(windows))
+        return tuple(predict_tiled(windows, predict_window)), TileScale.of(windows, len(windows))

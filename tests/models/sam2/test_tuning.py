@@ -10,7 +10,7 @@ from maskloop_core.errors import MaskloopError
 from maskloop_core.geometry.mask import EMPTY_MASK, Mask, Window
 from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import ClickScores, evaluate_decoder, with_next_click
-from maskloop_models.sam2.sampling import ClickSampler, Proposal
+from maskloop_models.sam2.sampling import ClickSampler, ProposedPrompt
 from maskloop_models.sam2.tuning import tune_decoder
 
 
@@ -107,7 +107,7 @@ def test_a_proposal_is_practised_with_its_box_and_sketch():
         np.zeros((64, 64)),
     )
     sketch[:16, :24] = 1  # it reaches too far
-    proposal = Proposal(example, Prompt((0, 0, 384, 128), sketch=sketch), mask)
+    proposal = ProposedPrompt(example, Prompt((0, 0, 384, 128), sketch=sketch), mask)
     sampler = ClickSampler([example], [proposal], np.random.default_rng(0))
     sample = next(each for _ in range(20) for each in sampler.take(1) if each.previous is not None)
     assert sample.prompt.box_xyxy == (0, 0, 96, 64)

@@ -22,6 +22,7 @@ from maskloop_core.progress import Progress
 
 log = logging.getLogger(__name__)
 
+_KEEP_ALIVE_S = 75  # longer than clients keep a connection, or one is closed just as they send on it
 _SWITCH_INTERVAL_S = 0.0005  # a click gives up the interpreter at many NumPy calls, and waits this long for F
 _OBJECTS_PER_COLLECTION = 100_000  # a request's polygons are thousands of short-lived lists
 
@@ -61,7 +62,10 @@ def run_backend(
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     backend, model_is_ready = Backend(Context(settings)), threading.Event()
     config = uvicorn.Config(
-        create_app(backend, model_is_ready), log_level="warning", timeout_graceful_shutdown=2
+        create_app(backend, model_is_ready),
+        log_level="warning",
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=2,
     )
     server = uvicorn.Server(config)
     failure: Future[None] = Future()

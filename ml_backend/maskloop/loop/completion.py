@@ -11,6 +11,7 @@ from dataclasses import replace
 import cv2
 
 from maskloop.embeddings import Encoders
+from maskloop.loop.round import Effort
 from maskloop.loop.similar import Search
 from maskloop_core.dataset import Dataset
 from maskloop_core.geometry.mask import Mask, Window
@@ -24,6 +25,7 @@ _SURE = 0.5  # a look-alike's score
 _CLEARLY_UNLIKE = 0.3  # in likeness
 _CAUTIOUS_THRESHOLD = 0.6
 _OBJECTS_PER_CLASS = 3  # with more, a class that is still missing is a rare one
+_OBJECTS_FOR_AREAS = 30  # smaller labelled areas show a quick round too little of the background
 _MAX_TILES = 4  # each takes a second
 
 
@@ -44,14 +46,15 @@ def completed(
     return result
 
 
-def guarded_threshold(labelled: Dataset) -> float | None:
+def guarded_threshold(labelled: Dataset, effort: Effort = Effort.QUICK) -> float | None:
     """Return the threshold for an unvalidated model that leans on partly labelled images, or else None.
 
     Its pre-labels must not cost more edits than none, and it would give the objects of a class that it has
     never seen another class.
     """
-    is_bare = [each.partial and not each.labelled_area for each in labelled.samples]
     labels = [instance.label for each in labelled.samples for instance in each.instances]
+    trusts_areas = effort is Effort.THOROUGH or len(labels) >= _OBJECTS_FOR_AREAS
+    is_bare = [each.partial and not (trusts_areas and each.labelled_area) for each in labelled.samples]
     knows_classes = set(labels) >= set(labelled.classes)
     if all(is_bare):
         return _CAUTIOUS_THRESHOLD if knows_classes else SHOW_NOTHING

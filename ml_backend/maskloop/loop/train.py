@@ -84,7 +84,7 @@ def train_round(
 
         torch.manual_seed(seed := seed * 100_003 + number)
         untrained = build_detector(detector, encoders.sam2.device)
-        unvalidated = guarded_threshold(labelled) or DEFAULT_THRESHOLD
+        unvalidated = guarded_threshold(labelled, effort) or DEFAULT_THRESHOLD
         trainer = _RoundTrainer(
             labelled.classes,
             encoders,

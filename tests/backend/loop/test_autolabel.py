@@ -7,7 +7,8 @@ import shapely
 from typer.testing import CliRunner
 
 from maskloop.cli import app
-from maskloop.loop import prediction_cache, self_training
+from maskloop.loop import prediction_cache, self_training, train
+from maskloop.loop.round import Effort
 from maskloop_core.dataset import Provenance
 from maskloop_core.formats import read_dataset, write_coco_file
 from maskloop_core.metrics.matching import match
@@ -74,7 +75,9 @@ def test_mistakes_are_named_and_the_labels_are_safe(autolabel, demo, tmp_path):
     assert "labelled already" in str(autolabel(images=tmp_path / "none").exception)
 
 
-def test_points_on_one_corner_of_a_raster_give_a_map_of_all_of_it(workspace, tmp_path, short_rounds):
+def test_points_on_one_corner_of_a_raster_give_a_map_of_all_of_it(workspace, tmp_path, monkeypatch):
+    # One corner of one image teaches little without the crops that a thorough round adds.
+    monkeypatch.setitem(train._BUDGETS, Effort.THOROUGH, train._Budget(0.3, 96, 4))
     trees = [disc(40 + 60 * column, 40 + 60 * row, 18) for row in range(5) for column in range(5)]
     field = write_raster(tmp_path / "field.tif", paint((320, 320), trees), **UTM)
     corner = shapely.points([(40 + 60 * column, 40 + 60 * row) for row in range(3) for column in range(3)])

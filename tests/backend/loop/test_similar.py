@@ -93,6 +93,14 @@ def test_partly_labelled_images_show_nothing_while_a_class_has_no_example(planta
     assert guarded_threshold(replace(plantation, samples=(living, bare_ground))) == SHOW_NOTHING
 
 
+def test_a_small_labelled_area_alone_gives_only_sure_prelabels(plantation):
+    sample = replace(plantation.samples[0], partial=True, labelled_area=Mask.filled(Window(0, 0, 300, 300)))
+    small = replace(plantation, samples=(replace(sample, instances=tuple(few_of(sample)[0])),))
+    assert train.DEFAULT_THRESHOLD < guarded_threshold(small) < SHOW_NOTHING
+    assert guarded_threshold(small, Effort.THOROUGH) is None
+    assert guarded_threshold(replace(plantation, samples=(sample,))) is None
+
+
 def test_a_model_names_the_class_that_no_example_has(partly_trained, plantation):
     sample = plantation.samples[1]
     examples, others = few_of(sample)

@@ -7,7 +7,8 @@ from pathlib import Path
 import maskloop
 from benchmarks.loop_bench import Bench
 from maskloop_core.dataset import Dataset
-from maskloop_core.metrics.matching import Comparison, best_first, match
+from maskloop_core.metrics.matching import MIN_IOU, Comparison
+from maskloop_core.metrics.threshold import Matches
 
 
 def train(bench: Bench, labelled: Dataset, seed: int, folder: Path) -> dict[str, float]:
@@ -27,9 +28,5 @@ def train(bench: Bench, labelled: Dataset, seed: int, folder: Path) -> dict[str,
     return spent
 
 
-def f1(comparisons: Iterable[Comparison], min_iou: float = 0.5) -> float:
-    right = objects = 0
-    for true, shown in comparisons:
-        right += sum(partner is not None for partner in match(true, best_first(shown), min_iou))
-        objects += len(true) + len(shown)
-    return 2 * right / objects if objects else 1.0
+def f1(comparisons: Iterable[Comparison], min_iou: float = MIN_IOU) -> float:
+    return Matches.of(comparisons, min_iou).at(0).f1

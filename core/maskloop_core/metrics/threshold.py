@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from maskloop_core.metrics.matching import Comparison, best_first, match, score_of
+from maskloop_core.metrics.matching import MIN_IOU, Comparison, best_first, match, score_of
 
 SHOW_NOTHING = 1.0  # scores stay below it
 
@@ -48,7 +48,7 @@ class Matches:
     hits: NDArray[np.bool_]  # (N,)
 
     @classmethod
-    def of(cls, images: Iterable[Comparison]) -> Matches:
+    def of(cls, images: Iterable[Comparison], min_iou: float = MIN_IOU) -> Matches:
         true_count = 0
         scores: list[float] = []
         hits: list[bool] = []
@@ -56,7 +56,7 @@ class Matches:
             candidates = best_first(unordered)
             true_count += len(true)
             scores += map(score_of, candidates)
-            hits += [partner is not None for partner in match(true, candidates)]
+            hits += [partner is not None for partner in match(true, candidates, min_iou)]
         return cls(true_count, np.array(scores, np.float64), np.array(hits, bool))
 
     def at(self, threshold: float) -> Scores:

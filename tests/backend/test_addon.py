@@ -257,8 +257,8 @@ def test_vertices_and_hand_tools_still_work(polygons, field):
         editor.press("Escape", "p")
         for xy in (500, 300), (600, 300), (600, 400), (500, 300):
             editor.point_at(xy, steps=2)
-            editor.click(xy)
-        editor.press("Escape")
+            editor.page.mouse.click(*editor.on_screen(xy))
+        editor.page.keyboard.press("Escape")  # at once, before the editor has finished closing the polygon
         editor.press("2", over=(580, 320))
         editor.click(C_XY)
         stored = editor.submit()

@@ -210,9 +210,11 @@ export class Editor {
     return Boolean(tool && !tool.dynamic) || this.annotation.isLinkingMode;
   }
 
+  /** Not in the middle of a shape. A polygon that was just closed is "drawing" until a timer has run. */
   leaveHandTool() {
     const tools = this.image.getToolsManager();
-    if (!tools.findSelectedTool()?.isDrawing) tools.unselectAll();
+    const tool = tools.findSelectedTool();
+    if (!tool?.isDrawing || tool.currentArea?.closed) tools.unselectAll();
   }
 
   /** The classes that are lit in the list. While regions are selected, they are theirs. */

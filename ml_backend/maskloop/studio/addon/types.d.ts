@@ -67,6 +67,7 @@ interface KonvaStage {
 interface Tool {
   dynamic?: boolean;
   isDrawing?: boolean;
+  currentArea?: { closed?: boolean } | null;
 }
 
 interface ToolsManager {

@@ -13,6 +13,7 @@ from maskloop_core.progress import silent
 from maskloop_models import load
 from maskloop_models.detectors.catalog import build_detector
 from maskloop_models.detectors.interface import TileSample
+from maskloop_models.encoders.dinov2 import Dinov2
 from maskloop_models.runtimes.pytorch import PyTorchRuntime
 from maskloop_models.sam2 import Example, Prompt, load_sam2
 from maskloop_models.sam2.clicker import evaluate_decoder
@@ -59,6 +60,19 @@ def test_the_decoder_learns_on_the_gpu(sam, demo, tmp_path):
         evaluate_decoder(sam.load_decoder(tmp_path / "decoder"), examples).clicks
         < evaluate_decoder(sam.decoder, examples).clicks
     )
+
+
+def test_dinov2_and_the_default_detector_run_on_the_gpu(sam, demo):
+    sample = demo.samples[0]
+    tile, rgb = TileSample(sample.name, Tile(sample.path), sample.instances), read_rgb(sample.path)
+    features = sam.encoder.encode(rgb) | Dinov2("cuda").encode(rgb)
+    detector, on_cpu = build_detector("default", "cuda"), build_detector("default", "cpu")
+    detector.fit([tile], lambda _: features, 0.2, 0, silent)
+    on_cpu.restore(detector.tensors(), detector.labels)
+    assert next(detector.network.parameters()).is_cuda
+    for each in (detector, on_cpu):
+        found = torch.tensor([detection.box_xyxy for detection in each.detect(features)])
+        assert box_iou(tile.unit_boxes(), found).amax(dim=1).median() > 0.5
 
 
 def test_the_yolo_detector_learns_on_the_gpu(demo):

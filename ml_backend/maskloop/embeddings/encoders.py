@@ -56,7 +56,8 @@ class Encoders:
         """Describe SAM2, and any other encoder that `needs` calls for."""
         records = {SAM2.name: EncoderRecord(self.sam2.weights.digest, self.sam2.encoder.key)}
         if not DINOV2.levels.keys().isdisjoint(needs):
-            records[DINOV2.name] = EncoderRecord(_dinov2(silent).digest, _dinov2(silent).key)
+            dinov2 = _dinov2(self.sam2.device, silent)
+            records[DINOV2.name] = EncoderRecord(dinov2.digest, dinov2.key)
         return records
 
     def as_recorded(self, records: Mapping[str, EncoderRecord]) -> Encoders:
@@ -78,9 +79,10 @@ class Encoders:
         if levels := [level for level in SAM2.levels if level in needs]:
             yield self.sam2.encoder, levels
         if levels := [level for level in DINOV2.levels if level in needs]:
-            yield _dinov2(progress), levels
+            yield _dinov2(self.sam2.device, progress), levels
 
 
-@cached({}, key=lambda progress: (), condition=threading.Condition())
-def _dinov2(progress: Progress) -> Dinov2:
-    return Dinov2(progress)
+@cached({}, key=lambda device, progress: device, condition=threading.Condition())
+def _dinov2(device: str, progress: Progress) -> Dinov2:
+    # On a Mac, SAM2 has the GPU to itself: MPS is not safe across threads.
+    return Dinov2("cpu" if device == "mps" else device, progress)

@@ -31,7 +31,8 @@ def rehearsed_prompts(
 ) -> list[ProposedPrompt]:
     """Each of the `unmet` tiles comes with an example of the same masks, in the same order."""
     torch.manual_seed(seed)
-    detector, read = HeadDetector(), partial(encoders.features, needs=HeadDetector.needs)
+    detector = HeadDetector(encoders.sam2.device)
+    read = partial(encoders.features, needs=HeadDetector.needs)
     detector.fit(taught, read, _SCHEDULE, seed, progress)
     return [
         ProposedPrompt(example, prompt_for(detection, example.size_hw), example.masks[index])

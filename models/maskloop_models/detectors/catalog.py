@@ -37,7 +37,7 @@ def build_detector(name: str, device: str, weights: Path | None = None) -> Detec
     if name == DEFAULT:
         from maskloop_models.detectors.head import HeadDetector
 
-        return HeadDetector()
+        return HeadDetector(device)
     source = weights or _yolo_source(name)
     from maskloop_models.detectors.yolo import YoloDetector
 

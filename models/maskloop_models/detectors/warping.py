@@ -44,7 +44,7 @@ class Warp:
         side = len(values)
         steps = (torch.arange(side) + 0.5) * 2 / side - 1
         sources = steps * self.matrix.sum(dim=1, keepdim=True) + self.offset[:, None]
-        across, down = (1 - (sources[..., None] - steps).abs() * side / 2).clamp(min=0).to(values.dtype)
+        across, down = (1 - (sources[..., None] - steps).abs() * side / 2).clamp(min=0).to(values)
         warped = across @ (down @ values.flatten(1)).view_as(values)
         return warped if self.matrix[0, 0] else warped.transpose(0, 1).contiguous()
 

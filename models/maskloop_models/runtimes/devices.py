@@ -58,6 +58,18 @@ def autocast(device: str) -> torch.autocast:
     return torch.autocast(kind, torch.bfloat16, enabled=fast_dtype(device) == torch.bfloat16)
 
 
+def torch_precision(device: str) -> str:
+    """Name the precision that `autocast` gives."""
+    import torch
+
+    return "bf16" if fast_dtype(device) == torch.bfloat16 else "f32"
+
+
+def cuda_or_cpu(device: str) -> str:
+    """Return the device for a network that threads call side by side, which MPS does not allow."""
+    return device if device.startswith("cuda") else "cpu"
+
+
 def _best_device(allow_mps: bool) -> str:
     # Asking PyTorch costs seconds and hundreds of megabytes, so it is asked only where a GPU is likely.
     if shutil.which("nvidia-smi") or _JETSON.exists():

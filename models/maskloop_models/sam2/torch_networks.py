@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import torch
-
 from maskloop_models.runtimes import Graph
-from maskloop_models.runtimes.devices import fast_dtype
+from maskloop_models.runtimes.devices import torch_precision
 from maskloop_models.runtimes.pytorch import TorchGraph
 from maskloop_models.sam2.device_decoder import DeviceDecoder
 from maskloop_models.sam2.encoder_network import EncoderNetwork
@@ -15,7 +13,7 @@ from maskloop_models.weights import Weights
 
 class TorchNetworks:
     def __init__(self, weights: Weights, device: str) -> None:
-        self.precision = "bf16" if fast_dtype(device) == torch.bfloat16 else "f32"
+        self.precision = torch_precision(device)
         self._weights, self._device = weights, device
 
     def encoder(self) -> Graph:

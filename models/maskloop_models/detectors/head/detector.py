@@ -25,7 +25,7 @@ from maskloop_models.detectors.interface import (
 from maskloop_models.detectors.warping import Warp
 from maskloop_models.encoders import Features
 from maskloop_models.muon import Muon
-from maskloop_models.runtimes.devices import autocast, fast_dtype
+from maskloop_models.runtimes.devices import autocast, cuda_or_cpu, fast_dtype
 from maskloop_models.sam2.records import GRID
 
 _FULL_STEPS = 1000
@@ -35,13 +35,16 @@ _KEPT_SHARE = 0.3  # of the earlier weights: averaging steadies a detector that 
 
 
 class HeadDetector(nn.Module):
+    """Only the network runs on a GPU. Its maps are small, and all that reads them is full of branches."""
+
     needs = ("coarse", "patches", "summary", "colours")
     stand_alone_share: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, device: str = "cpu") -> None:
         super().__init__()
         self.labels: tuple[str, ...] = ()
-        self.network = HeadNetwork().eval()
+        self.device = cuda_or_cpu(device)
+        self.network = HeadNetwork().to(self.device).eval()
         self.classifier = Classifier(0)
         self.register_buffer("stand_alone_share", torch.zeros(()))
 
@@ -67,7 +70,7 @@ class HeadDetector(nn.Module):
 
     @torch.no_grad()
     def detect(self, features: Features) -> list[Detection]:
-        with autocast("cpu"):
+        with autocast(self.device):
             maps = self.network(self.network.embed(features))
         proposals = propose(maps, float(self.stand_alone_share))
         if not proposals:
@@ -100,14 +103,14 @@ class HeadDetector(nn.Module):
         kernels = network.kernels()
         others = [parameter for parameter in network.parameters() if all(parameter is not k for k in kernels)]
         optimisers = [
-            Muon(kernels, lr=9e-3, weight_decay=0.2, momentum=0.85, dtype=fast_dtype("cpu")),
+            Muon(kernels, lr=9e-3, weight_decay=0.2, momentum=0.85, dtype=fast_dtype(self.device)),
             torch.optim.AdamW(others, lr=3e-3, weight_decay=0.05, betas=(0.9, 0.99), fused=True),
         ]
         last = None
         for step, index in zip(range(steps), sample_order(samples, rng), strict=False):
             progress("Training the detector", step, steps)
             warp = Warp.draw(rng)
-            with autocast("cpu"):
+            with autocast(self.device):
                 cells = warp.cells(network.embed(read(samples[index].tile)))
                 tile = shown = Embedded(cells, targets[index].warped(warp))
                 if last and step < _PASTING_UNTIL * steps and rng.random() < _PASTING_CHANCE:

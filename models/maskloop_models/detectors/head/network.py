@@ -19,7 +19,7 @@ _CHANNEL_DROPOUT = 0.2
 
 
 class Maps(NamedTuple):
-    """Cells run row by row, and lengths are in cells."""
+    """Cells run row by row, and lengths are in cells. These are always on the CPU."""
 
     quality: Tensor  # (4096,) logits of how well each cell's box fits an object
     boxes_xyxy: Tensor  # (4096, 4)
@@ -70,7 +70,7 @@ class HeadNetwork(nn.Module):
         skips.pop()
         for level, block in enumerate(self.up):
             x = block(F.interpolate(x, scale_factor=2) + skips.pop() if level and skips else x)
-        quality, log_reach, quarters = self.out(x)[0].float().split([1, 4, 4])
+        quality, log_reach, quarters = self.out(x)[0].float().cpu().split([1, 4, 4])
         reach = log_reach.flatten(1).T.clamp(max=5).exp()
         boxes = torch.cat([self.centres_xy - reach[:, :2], self.centres_xy + reach[:, 2:]], dim=1)
         return Maps(quality.flatten(), boxes, F.pixel_shuffle(quarters, 2)[0])
@@ -88,14 +88,15 @@ class _Projection(nn.Linear):
         self.register_buffer("scale", torch.ones(channels))
 
     def standardise(self, grids: Sequence[Tensor]) -> None:
-        std, self.mean = torch.std_mean(torch.cat(list(grids)).flatten(0, 1).float(), dim=0)
+        std, self.mean = torch.std_mean(torch.cat(list(grids)).flatten(0, 1).to(self.weight), dim=0)
         self.scale = 1 / std.clamp(min=1e-2)
 
     def forward(self, grid: np.ndarray) -> Tensor:  # type: ignore[override]
         weight = self.weight * F.dropout(self.scale, _CHANNEL_DROPOUT, self.training)
         bias = self.bias - (weight * self.mean).sum(dim=1)
-        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
-        return F.linear(torch.tensor(grid, dtype=dtype), weight, bias)
+        kind = weight.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        return F.linear(torch.tensor(grid, dtype=dtype, device=weight.device), weight, bias)
 
 
 class _Block(nn.Module):

@@ -38,5 +38,5 @@ def pasted(ground: Embedded, source: Embedded, rng: random.Random) -> Embedded:
     extents = (each or _NOWHERE for each in find_objects(owners.numpy(), count + len(above.boxes_xyxy)))
     boxes = torch.tensor([(x.start, y.start, x.stop, y.stop) for y, x in extents]).view(-1, 4) / len(owners)
     opacity = (F.avg_pool2d(covered.float()[None], FINE)[0, ..., None] / _OPAQUE_FROM).clamp(max=1)
-    cells = ground.cells.lerp(source.cells.detach(), opacity.to(ground.cells.dtype))
+    cells = ground.cells.lerp(source.cells.detach(), opacity.to(ground.cells))
     return Embedded(cells, Targets(owners, boxes, None))

@@ -1,4 +1,4 @@
-"""Converting DINOv2 to OpenVINO."""
+"""DINOv2 in PyTorch: as a GPU runs it, and as it is converted to OpenVINO."""
 
 from pathlib import Path
 
@@ -11,20 +11,25 @@ from maskloop_models.runtimes.openvino_conversion import convert_checked, patchw
 from maskloop_models.weights import quiet_transformers
 
 
-class _Network(nn.Module):
+class Dinov2Network(nn.Module):
     """(448, 448, 3) uint8 to (1 + 1024, 384) tokens."""
+
+    mean: Tensor
+    std: Tensor
 
     def __init__(self, source: Path) -> None:
         super().__init__()
-        self.model = Dinov2Model.from_pretrained(source)
-        self.mean, self.std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]) * 255
+        with quiet_transformers():
+            self.model = Dinov2Model.from_pretrained(source)
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]) * 255)
+        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]) * 255)
 
     def forward(self, rgb: Tensor) -> tuple[Tensor]:
         image = ((rgb.float() - self.mean) / self.std).permute(2, 0, 1)
-        return (self.model(image[None]).last_hidden_state[0],)
+        return (self.model(image[None]).last_hidden_state[0].float(),)
 
 
 def convert(source: Path, file: Path) -> None:
     rgb = patchwork(DINOV2.input_px)
     with quiet_transformers():  # tracing reads every property, and one of them warns of an unused loss
-        convert_checked(_Network(source), [rgb], [list(rgb.shape)], file)
+        convert_checked(Dinov2Network(source), [rgb], [list(rgb.shape)], file)

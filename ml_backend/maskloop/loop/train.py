@@ -140,6 +140,16 @@ def _serving_candidate(registry: Registry, encoders: Encoders, detector: str) ->
     return _Candidate(model, restored, trial.seen)
 
 
+def _schedule(effort: Effort, tiles: int, with_variants: int, *, continues: bool) -> float:
+    """Return how many of the detector's full schedules a round takes."""
+    share = _BUDGETS[effort].schedule
+    if effort is Effort.THOROUGH:
+        share *= max(1, tiles / _TILES_PER_SCHEDULE)
+    if continues:
+        return _CONTINUING_SHARE * share
+    return max(share, min(1, with_variants / _TILES_FOR_FULL_SCHEDULE))
+
+
 def _edits_left(scores: Scores) -> str:
     return f"It leaves {scores.edits} edits for {scores.true} held-out objects"
 
@@ -174,16 +184,12 @@ class _RoundTrainer:
 
     def compete(self, train: list[TileSample], val: list[TileSample], rival: _Candidate | None) -> _Outcome:
         val_names, tile_count = {sample.name for sample in val}, len(train + val)
+        if rival and not rival.seen.isdisjoint(val_names):
+            rival = None  # weights that have met the validation images would flatter both sides
         everything = train + val + self._variants(train + val)
         train = [sample for sample in everything if sample.name not in val_names]
-        schedule = _BUDGETS[self.effort].schedule
-        if self.effort is Effort.THOROUGH:
-            schedule *= max(1, tile_count / _TILES_PER_SCHEDULE)
-        if rival and rival.seen.isdisjoint(val_names):
-            start, seen, schedule = rival.trial, rival.seen, _CONTINUING_SHARE * schedule
-        else:  # weights that have met the validation images would flatter both sides
-            start, seen, rival = self.untrained, frozenset(), None
-            schedule = max(schedule, min(1, len(everything) / _TILES_FOR_FULL_SCHEDULE))
+        start, seen = (rival.trial, rival.seen) if rival else (self.untrained, frozenset())
+        schedule = _schedule(self.effort, tile_count, len(everything), continues=rival is not None)
 
         is_current = rival is not None and self._has_current_parts(rival.model)
         with ThreadPoolExecutor(1) as beside:  # training leaves cores free

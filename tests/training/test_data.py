@@ -10,6 +10,7 @@ from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
+from maskloop_models import build
 from maskloop_models.muon import orthogonalised
 from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training.alss_yolo_seg.method import PAPER_RECIPE
@@ -20,9 +21,9 @@ from maskloop_training.data.tiles import prepare_tiles
 from maskloop_training.deeplabv3plus.method import PAPER_RECIPE as DEEPLAB_RECIPE
 from maskloop_training.evaluation import confusion_of_pixels
 from maskloop_training.optimisers import follow_schedule, make_optimisers
-from maskloop_training.recipe import Augmentation
+from maskloop_training.recipe import Augmentation, Situation
 from maskloop_training.trainer import _worker_context
-from maskloop_training.yolo import YoloObjective
+from maskloop_training.yolo import YoloObjective, default_recipe, start_with_small_boxes
 from tests.training.shapes import CLASSES, make_shapes
 
 CONFIG = SegmenterConfig("alss-yolo-seg", "full", CLASSES, 128, Tiling(), 0.25)
@@ -80,6 +81,30 @@ def test_mosaics_seek_out_a_rare_class(tiles):
         rng = np.random.default_rng(seed)
         tile = augmented_tile(tiles, 1, (96, 128), Augmentation(mosaic=1), rng, rare_spots(tiles))
         assert [instance.label for instance in tile.instances].count("stone") == 3
+
+
+def test_without_mosaics_some_crops_go_to_a_rare_class(tiles):
+    stone = Instance("stone", Mask.filled(Window(2, 2, 10, 10)))
+    tiles = [replace(tiles[0], instances=(stone,)), *tiles[1:]]
+    rngs = map(np.random.default_rng, range(100))
+    crops = [augmented_tile(tiles, 1, (48, 48), Augmentation(), rng, rare_spots(tiles)) for rng in rngs]
+    assert 10 < sum(each.label == "stone" for crop in crops for each in crop.instances) < 30
+
+
+def test_a_cpu_trains_on_crops_that_hold_the_large_objects_for_as_many_pixels():
+    small, large, filling = (
+        default_recipe(Situation(100, False, False, True, 512, object_px)) for object_px in (40, 250, 500)
+    )
+    assert (small.crop_px, large.crop_px, filling.crop_px) == (224, 320, 512)
+    assert large.epochs * 320**2 == pytest.approx(small.epochs * 224**2, rel=0.02)
+    assert default_recipe(Situation(100, True, False, True, 640, 40)).crop_px is None
+
+
+@pytest.mark.parametrize("model", ["alss-yolo-seg", "improved-yolo11n-seg"])
+def test_the_default_recipe_starts_with_boxes_of_a_few_cells(model):
+    start_with_small_boxes(network := build(model, 1))
+    detections, _ = network.eval()(torch.zeros(1, 3, 96, 96))
+    assert detections[0, 2:4, : 12 * 12].max() < 5 * 8  # of the anchors at stride 8
 
 
 def test_tiles_are_scaled_with_their_masks(tmp_path):

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
-from maskloop_core.dataset import Provenance, Split
+from maskloop_core.dataset import Dataset, Instance, Provenance, Sample, Split
 from maskloop_core.errors import MaskloopError
+from maskloop_core.geometry.mask import Mask, Window
 from maskloop_core.notes import Notes
 from maskloop_core.progress import silent
 from maskloop_core.tiling import Tiling
@@ -140,6 +142,14 @@ def test_an_ultralytics_checkpoint_gives_every_layer_that_fits(shapes, tmp_path)
     assert new["model.25.cv3.0.2.weight"].equal(old["model.23.cv3.0.2.weight"][[2, 0]])
     with pytest.raises(MaskloopError, match="No layer"):
         inherit("improved-deeplabv3plus", "full")
+
+
+@pytest.mark.parametrize(("side", "object_px", "imgsz"), [(960, 64, 448), (960, 300, 320), (384, 12, 384)])
+def test_the_input_grows_for_small_objects_but_not_beyond_the_images(side, object_px, imgsz, tmp_path):
+    Image.new("RGB", (side, side)).save(path := tmp_path / "field.png")
+    plant = Instance("plant", Mask.filled(Window(0, 0, object_px, object_px)))
+    dataset = Dataset(("plant",), (Sample(path.name, path, (side, side), (plant,)),))
+    assert train(dataset, tmp_path / "run", replace(QUICK, imgsz=None, epochs=1)).config.imgsz == imgsz
 
 
 def test_test_images_stay_out_and_only_reviewed_images_validate(tmp_path):

@@ -41,7 +41,8 @@ def make_optimisers(network: nn.Module, recipe: Recipe, fast_dtype: torch.dtype)
 def follow_schedule(optimisers: Iterable[Optimizer], recipe: Recipe, done: float) -> None:
     """Set the rate and momentum for the step that completes the share `done` of the training."""
     warmed = min(1.0, done / recipe.warmup_share) if recipe.warmup_share else 1.0
-    descent = max(0.0, done - recipe.warmup_share) / (1 - recipe.warmup_share)
+    falls_from = max(recipe.warmup_share, recipe.steady_share)
+    descent = max(0.0, done - falls_from) / (1 - falls_from)
     rate = recipe.final_rate + (recipe.rate - recipe.final_rate) * (1 + math.cos(math.pi * descent)) / 2
     for optimiser in optimisers:
         for group in optimiser.param_groups:

@@ -18,7 +18,7 @@ class Augmentation:
     """Flips are always on."""
 
     mosaic: float = 0.0  # how often a tile is made of four images
-    favour_rare: bool = False  # the other three of those show objects of rare classes
+    favour_rare: bool = False  # the other three of those, or else some of the tiles, show rare classes
     mixup: float = 0.0  # how often two tiles are blended
     zoom: float = 1.0  # the largest factor, in or out
     degrees: float = 0.0
@@ -48,9 +48,11 @@ class Recipe:
     weight_decay: float
     momentum: float = 0.9
     warmup_share: float = 0.0  # of the epochs
+    steady_share: float = 0.0  # of the epochs: the rate falls only after these
     warmup_momentum: float | None = None  # SGD's, at the first step
     backbone_rate: float = 1.0  # relative to `rate`
     fixed_pooled_norms: bool = False  # BatchNorms on pooled 1x1 maps keep their statistics
+    crop_px: int | None = None  # of each tile, the network is shown a square of at most this side
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,9 @@ class Situation:
     tiles: int  # images or tiles in an epoch
     on_gpu: bool
     fine_tuning: bool
-    pretrained: bool = True
+    pretrained: bool
+    imgsz: int
+    large_object_px: float  # nine in ten objects are no longer, in the network's input
 
     def rate_for(self, fresh_rate: float) -> float:
         """A rate that suits random weights would wipe out what a trained run knows."""
@@ -93,6 +97,7 @@ class Method:
     paper_recipe: Recipe
     default_recipe: Callable[[Situation], Recipe]
     load_pretrained: Callable[[nn.Module], None] | None = None
+    initialise: Callable[[nn.Module], None] | None = None  # the default recipe's change to random weights
 
 
 def method_of(model: str) -> Method:

@@ -23,7 +23,7 @@ from maskloop_models.segmenters.predictor import Predictor
 from maskloop_models.segmenters.run import SegmenterConfig
 from maskloop_training.checkpoint import Checkpoint, Row
 from maskloop_training.data.batches import Batch, Batches, Step, lay_out_steps, share_of
-from maskloop_training.data.tiles import count_labels
+from maskloop_training.data.tiles import count_labels, typical_hw
 from maskloop_training.devices import loading_workers, tiles_at_once
 from maskloop_training.evaluation import compare, headline_scores
 from maskloop_training.optimisers import follow_schedule, make_optimisers
@@ -174,8 +174,9 @@ class Trainer:
             if isinstance(module, nn.BatchNorm2d) and module not in self.fixed_norms:
                 module.train().reset_running_stats()
                 module.momentum = None  # a plain mean
-        plain = replace(self.plan.batches, augmentation=Augmentation())
-        count = min(most_tiles, max(2, len(plain.tiles)))
+        tiles = self.plan.batches.tiles
+        plain = replace(self.plan.batches, size_hw=typical_hw(tiles), augmentation=Augmentation())
+        count = min(most_tiles, max(2, len(tiles)))
         for chunk in share_of(range(count), 0, 1, min(16, tiles_at_once(self.device, plain.size_hw))):
             self._forward(self.network, plain[0, chunk][0])
 

@@ -1,6 +1,7 @@
 """From a dataset to a finished run."""
 
 import hashlib
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +25,7 @@ from maskloop_training import plots
 from maskloop_training.checkpoint import Checkpoint
 from maskloop_training.data.batches import Batches
 from maskloop_training.data.selection import training_and_validation
-from maskloop_training.data.tiles import prepare_tiles, typical_hw
+from maskloop_training.data.tiles import large_object_px, prepare_tiles, typical_hw
 from maskloop_training.devices import parse_devices
 from maskloop_training.distributed import run_plan
 from maskloop_training.evaluation import compare
@@ -35,9 +36,10 @@ from maskloop_training.recipe import Recipe, Situation, method_of
 from maskloop_training.records import write_record
 from maskloop_training.trainer import TrainingPlan
 
-CPU_IMGSZ = 320
+CPU_IMGSZ, LARGEST_CPU_IMGSZ = 320, 640
+_TYPICAL_OBJECT_PX = 30  # the root of its area, in a YOLO's input: about four of its finest cells
 SMALLEST_IMGSZ, LARGEST_IMGSZ = 64, 2048
-DEFAULT_MIN_SCORE = 0.25
+DEFAULT_MIN_SCORE, PAPERS_MIN_SCORE = 0.35, 0.25  # the default recipe gives higher scores
 WORK_FOLDER = "unfinished"
 
 
@@ -67,6 +69,8 @@ def train(
     notes = Notes()
     training, validation = training_and_validation(dataset, settings.seed, notes, progress)
     config = replace(config, classes=training.classes, tiling=Tiling.choose(training, config.imgsz))
+    if not (settings.imgsz or settings.paper_recipe or config.semantic or (parent and parent.config)):
+        config = replace(config, imgsz=max(config.imgsz, _imgsz_for_objects(config.tiling)))
     for line in notes.summary():
         say(line)
 
@@ -121,8 +125,19 @@ def _config(settings: TrainingSettings, parent: SegmenterConfig | None, on_gpu: 
             f"--imgsz must be a multiple of {SIZE_STEP} from {SMALLEST_IMGSZ} to {LARGEST_IMGSZ}; "
             f"try {nearest}."
         )
-    min_score = 0.0 if architecture.semantic else DEFAULT_MIN_SCORE
-    return SegmenterConfig(settings.model, variant, (), imgsz, Tiling(), min_score)
+    min_score = PAPERS_MIN_SCORE if settings.paper_recipe else DEFAULT_MIN_SCORE
+    return SegmenterConfig(
+        settings.model, variant, (), imgsz, Tiling(), 0.0 if architecture.semantic else min_score
+    )
+
+
+def _imgsz_for_objects(tiling: Tiling) -> int:
+    """Return the size that shows small objects well, but enlarges no tile."""
+    if not (tiling.tile_hw and tiling.object_share):
+        return CPU_IMGSZ
+    object_px, side = tiling.object_share * math.sqrt(math.prod(tiling.tile_hw)), max(tiling.tile_hw)
+    wanted = min(side * _TYPICAL_OBJECT_PX / object_px, side, LARGEST_CPU_IMGSZ)
+    return SIZE_STEP * round(wanted / SIZE_STEP)
 
 
 def _plan(
@@ -136,13 +151,15 @@ def _plan(
 ) -> TrainingPlan:
     tiles = prepare_tiles(training.samples, config, work / "tiles.bin", progress)
     method = method_of(config.model)
+    on_gpu, fine_tuning = devices[0].type == "cuda", bool(settings.start_from)
     situation = Situation(
-        len(tiles), devices[0].type == "cuda", bool(settings.start_from), settings.pretrained
+        len(tiles), on_gpu, fine_tuning, settings.pretrained, config.imgsz, large_object_px(tiles)
     )
     recipe = method.paper_recipe if settings.paper_recipe else method.default_recipe(situation)
     recipe = _adjusted(recipe, settings)
+    height, width = (min(side, recipe.crop_px or side) for side in typical_hw(tiles))
     batches = Batches(
-        tiles, config.classes, typical_hw(tiles), recipe.augmentation, recipe.objective, settings.seed
+        tiles, config.classes, (height, width), recipe.augmentation, recipe.objective, settings.seed
     )
     return TrainingPlan(config, recipe, batches, validation, devices, work / "checkpoint.pt")
 
@@ -167,12 +184,14 @@ def _start_or_resume(
         say(f"Resuming after {len(saved.history)} of {plan.recipe.epochs} epochs")
         return
     torch.manual_seed(settings.seed)
-    network = plan.config.build_network()
+    network, method = plan.config.build_network(), method_of(plan.config.model)
+    if method.initialise and not settings.paper_recipe:
+        method.initialise(network)
     if parent:
         loaded, layers = parent.load_into(network, plan.config)
         say(f"Loaded {loaded} of {layers} layers from {parent.path}")
-    elif settings.pretrained and (load_pretrained := method_of(plan.config.model).load_pretrained):
-        load_pretrained(network)
+    elif settings.pretrained and method.load_pretrained:
+        method.load_pretrained(network)
     Checkpoint(fingerprint, network.state_dict()).save(plan.checkpoint)
 
 

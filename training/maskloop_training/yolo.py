@@ -1,6 +1,9 @@
 """What the two YOLO segmenters share in training: Ultralytics' loss and the default recipe."""
 
+import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,40 +15,51 @@ from torch import Tensor, nn
 from maskloop_core.dataset import Instance
 from maskloop_core.geometry.mask import Window
 from maskloop_models.segmenters.decoding import PROTOTYPE_STRIDE
+from maskloop_models.segmenters.framing import SIZE_STEP
 from maskloop_models.yolo_setup import v8SegmentationLoss
 from maskloop_training.recipe import Augmentation, Phase, Recipe, Situation
 
 # Ultralytics' defaults, for what the papers leave open.
 STOCK_AUGMENTATION = Augmentation(mosaic=1.0, zoom=1.5, hue=0.015, saturation=0.7, brightness=0.4)
-# Masks are not flattened into one map, so nested objects are both kept.
-_LOSS_SETTINGS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, overlap_mask=False)
+_CROP_PX, _CROPS_ON_CPU = 224, 16_000
+_ROOM = 1.25  # a crop's side, as a multiple of a large object's
+_FIRST_REACH, _FIRST_SHARPNESS = 1.5, 0.7  # cells from an anchor to each side of its box; logits a cell
 
 
 def default_recipe(situation: Situation) -> Recipe:
+    """On a CPU, time runs out long before the network overfits, so it gets many small and easy steps."""
+    how = Augmentation(
+        favour_rare=True, zoom=1.3, quarter_turns=True, hue=0.005, saturation=0.2, brightness=0.3
+    )
+    crop_px = max(_CROP_PX, SIZE_STEP * math.ceil(_ROOM * situation.large_object_px / SIZE_STEP))
+    crop_px = min(crop_px, situation.imgsz)
+    on_gpu = situation.on_gpu
     return Recipe(
-        epochs=situation.epochs_for(cpu_tiles=8000),
-        phases=(Phase(1.0, batch=16 if situation.on_gpu else 8),),
-        augmentation=Augmentation(
-            mosaic=0.5,
-            favour_rare=True,
-            zoom=1.3,
-            quarter_turns=True,
-            hue=0.015,
-            saturation=0.3,
-            brightness=0.3,
-        ),
+        epochs=situation.epochs_for(cpu_tiles=8000 if on_gpu else _CROPS_ON_CPU * _CROP_PX**2 // crop_px**2),
+        phases=(Phase(1.0, batch=16 if on_gpu else 4),),
+        augmentation=replace(how, mosaic=0.5) if on_gpu else how,
         objective=BalancedYoloObjective,
         optimiser="muon",
-        rate=situation.rate_for(1.5e-2),
+        rate=situation.rate_for(1e-2),
         final_rate=1e-4,
         weight_decay=0.05,
         warmup_share=0.03,
+        steady_share=0.3,
+        crop_px=None if on_gpu else crop_px,
     )
+
+
+def start_with_small_boxes(network: nn.Module) -> None:
+    """The loss weighs an anchor by its box's IoU, and Ultralytics' first boxes are 15 cells wide or more."""
+    for name, bias in network.named_parameters():
+        if re.search(r"\.cv2\.\d\.2\.bias$", name):  # of each level's bins of distance, for four sides
+            bins = torch.arange(len(bias) // 4).repeat(4)
+            bias.data = -_FIRST_SHARPNESS * (bins - _FIRST_REACH).abs()
 
 
 class YoloObjective:
     sums_over_batch = True
-    most_class_weight = 1.0
+    class_gain, most_class_weight = 0.5, 1.0
 
     def __init__(self, network: nn.Module, class_counts: Sequence[int]) -> None:
         counts = torch.tensor(class_counts).clamp(min=1)
@@ -53,7 +67,8 @@ class YoloObjective:
             SimpleNamespace(
                 model=network.model,
                 parameters=network.parameters,
-                args=_LOSS_SETTINGS,
+                # Masks are not flattened into one map, so nested objects are both kept.
+                args=SimpleNamespace(box=7.5, cls=self.class_gain, dfl=1.5, overlap_mask=False),
                 class_weights=(counts.max() / counts).sqrt().clamp(max=self.most_class_weight),
             )
         )
@@ -86,7 +101,7 @@ class YoloObjective:
 class BalancedYoloObjective(YoloObjective):
     """Weighs a class by the root of its rarity: the weeds or impurities that matter are often the fewest."""
 
-    most_class_weight = 4.0
+    class_gain, most_class_weight = 1.5, 4.0
 
 
 def _coverage(instances: Sequence[Instance], size_hw: tuple[int, int]) -> Tensor:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from maskloop_training.recipe import Method, Phase, Recipe
-from maskloop_training.yolo import STOCK_AUGMENTATION, YoloObjective, default_recipe
+from maskloop_training.yolo import STOCK_AUGMENTATION, YoloObjective, default_recipe, start_with_small_boxes
 
 PAPER_RECIPE = Recipe(
     epochs=200,
@@ -19,4 +19,4 @@ PAPER_RECIPE = Recipe(
     warmup_momentum=0.8,
 )
 
-METHOD = Method(PAPER_RECIPE, default_recipe)
+METHOD = Method(PAPER_RECIPE, default_recipe, initialise=start_with_small_boxes)

@@ -17,6 +17,7 @@ from maskloop_training.data.tiles import FittedTile, count_labels
 from maskloop_training.recipe import Augmentation
 
 _RARER = 3
+_RARE_SHARE = 0.2  # of the tiles, where there are no mosaics to show rare objects
 
 Matrix = NDArray[np.float64]
 
@@ -63,7 +64,8 @@ def augmented_tile(
         spots = [first, *(another() for _ in range(3 if rng.random() < how.mosaic else 0))]
         return _collage(tiles, spots, size_hw, how, rng)
 
-    pixels, instances = collage(Spot(index))
+    gives_way = favoured and not how.mosaic and rng.random() < _RARE_SHARE
+    pixels, instances = collage(another() if gives_way else Spot(index))
     if rng.random() < how.mixup:
         other, share = collage(another()), rng.beta(32, 32)
         cv2.addWeighted(pixels, share, other.pixels, 1 - share, 0, dst=pixels)

@@ -60,6 +60,11 @@ def count_labels(tiles: Sequence[FittedTile]) -> Counter[str]:
     return Counter(instance.label for tile in tiles for instance in tile.instances)
 
 
+def large_object_px(tiles: Sequence[FittedTile]) -> float:
+    lengths = [max(each.mask.box_xyxy.size_hw) for tile in tiles for each in tile.instances]
+    return float(np.percentile(lengths or [0], 90))
+
+
 def typical_hw(tiles: Sequence[FittedTile]) -> tuple[int, int]:
     """Return the input size that wastes least on padding: that of the tile with the median shape."""
     sizes = sorted((tile.size_hw for tile in tiles), key=lambda size_hw: size_hw[0] / size_hw[1])

@@ -1,7 +1,7 @@
 """The paper's recipe. It gives the epochs, batch, optimiser and rate; the rest is Ultralytics' defaults."""
 
 from maskloop_training.recipe import Method, Phase, Recipe
-from maskloop_training.yolo import STOCK_AUGMENTATION, YoloObjective, default_recipe
+from maskloop_training.yolo import STOCK_AUGMENTATION, YoloObjective, default_recipe, start_with_small_boxes
 
 PAPER_RECIPE = Recipe(
     epochs=200,
@@ -16,4 +16,4 @@ PAPER_RECIPE = Recipe(
     warmup_share=3 / 200,
 )
 
-METHOD = Method(PAPER_RECIPE, default_recipe)
+METHOD = Method(PAPER_RECIPE, default_recipe, initialise=start_with_small_boxes)

@@ -36,8 +36,13 @@ def predict_tiled(
 
 def merge_tiles(found: Mapping[Window, Sequence[Instance]]) -> list[Instance]:
     """Merge instances given in their windows' coordinates. List the windows without any as well."""
-    if not found:
-        return []
+    if len(found) < 2:
+        return [
+            replace(each, mask=each.mask.shifted(tile.x0, tile.y0))
+            for tile, instances in found.items()
+            for each in instances
+            if each.mask
+        ]
     sightings = list(_sightings(found))
     boxes = [sighting.instance.mask.box_xyxy for sighting in sightings]
     links = [(a, b) for a, b in meeting(boxes, boxes) if a < b and _same_object(sightings[a], sightings[b])]

@@ -70,10 +70,9 @@ class Situation:
         """A rate that suits random weights would wipe out what a trained run knows."""
         return fresh_rate / 5 if self.fine_tuning else fresh_rate
 
-    def epochs_for(self, cpu_tiles: int) -> int:
-        """Show the network about `cpu_tiles` images on a CPU, and ten times as many on a GPU."""
-        shown, fewest = (10 * cpu_tiles, 50) if self.on_gpu else (cpu_tiles, 5)
-        return min(300, max(fewest, round(shown / self.tiles)))
+    def epochs_for(self, shown: float, share_of_tile: float = 1) -> int:
+        """Show the network about so many tiles, or crops of them, but no pixel more than 300 times."""
+        return round(min(300 / share_of_tile, max(50 if self.on_gpu else 5, shown / self.tiles)))
 
 
 class Objective(Protocol):

@@ -21,23 +21,25 @@ from maskloop_training.recipe import Augmentation, Phase, Recipe, Situation
 
 # Ultralytics' defaults, for what the papers leave open.
 STOCK_AUGMENTATION = Augmentation(mosaic=1.0, zoom=1.5, hue=0.015, saturation=0.7, brightness=0.4)
-_CROP_PX, _CROPS_ON_CPU = 224, 16_000
+_CROP_PX = 224
+_PIXELS_ON_CPU, _TILES_ON_GPU = 16_000 * _CROP_PX**2, 80_000
 _ROOM = 1.25  # a crop's side, as a multiple of a large object's
 _FIRST_REACH, _FIRST_SHARPNESS = 1.5, 0.7  # cells from an anchor to each side of its box; logits a cell
 
 
 def default_recipe(situation: Situation) -> Recipe:
-    """On a CPU, time runs out long before the network overfits, so it gets many small and easy steps."""
-    how = Augmentation(
-        favour_rare=True, zoom=1.3, quarter_turns=True, hue=0.005, saturation=0.2, brightness=0.3
-    )
-    crop_px = max(_CROP_PX, SIZE_STEP * math.ceil(_ROOM * situation.large_object_px / SIZE_STEP))
-    crop_px = min(crop_px, situation.imgsz)
-    on_gpu = situation.on_gpu
-    return Recipe(
-        epochs=situation.epochs_for(cpu_tiles=8000 if on_gpu else _CROPS_ON_CPU * _CROP_PX**2 // crop_px**2),
-        phases=(Phase(1.0, batch=16 if on_gpu else 4),),
-        augmentation=replace(how, mosaic=0.5) if on_gpu else how,
+    recipe = Recipe(
+        epochs=situation.epochs_for(_TILES_ON_GPU),
+        phases=(Phase(1.0, batch=16),),
+        augmentation=Augmentation(
+            mosaic=0.5,
+            favour_rare=True,
+            zoom=1.3,
+            quarter_turns=True,
+            hue=0.005,
+            saturation=0.2,
+            brightness=0.3,
+        ),
         objective=BalancedYoloObjective,
         optimiser="muon",
         rate=situation.rate_for(1e-2),
@@ -45,7 +47,20 @@ def default_recipe(situation: Situation) -> Recipe:
         weight_decay=0.05,
         warmup_share=0.03,
         steady_share=0.3,
-        crop_px=None if on_gpu else crop_px,
+    )
+    return recipe if situation.on_gpu else _in_small_steps(recipe, situation)
+
+
+def _in_small_steps(recipe: Recipe, situation: Situation) -> Recipe:
+    """On a CPU, time runs out long before the network overfits, so it gets many small and easy steps."""
+    roomy_px = SIZE_STEP * math.ceil(_ROOM * situation.large_object_px / SIZE_STEP)
+    crop_px = min(max(_CROP_PX, roomy_px), situation.imgsz)
+    return replace(
+        recipe,
+        epochs=situation.epochs_for(_PIXELS_ON_CPU / crop_px**2, (crop_px / situation.imgsz) ** 2),
+        phases=(Phase(1.0, batch=4),),
+        augmentation=replace(recipe.augmentation, mosaic=0),
+        crop_px=crop_px,
     )
 
 

@@ -24,7 +24,7 @@ PAPER_RECIPE = Recipe(
 
 def default_recipe(situation: Situation) -> Recipe:
     return Recipe(
-        epochs=situation.epochs_for(cpu_tiles=2500),
+        epochs=situation.epochs_for(25_000 if situation.on_gpu else 2500),
         phases=(Phase(1.0, batch=8 if situation.on_gpu else 4),),
         augmentation=Augmentation(zoom=1.3, quarter_turns=True, hue=0.01, saturation=0.2, brightness=0.2),
         objective=CrossEntropyAndDice,

@@ -183,3 +183,28 @@ def test_checking_the_drawn_images_gives_the_true_totals(up, browser, demo):
         true = Counter(each.label for sample in samples.values() for each in sample.instances)
         for label, count in true.items():
             expect(survey.get_by_role("row", name=label)).to_contain_text(f"{count} ({count} to {count})")
+
+
+@pytest.mark.slow
+def test_one_click_trains_a_small_model_and_another_only_downloads_it(up, browser, demo, tmp_path):
+    with up.project(connected=True) as id, closing(new_page(browser)) as page:
+        first, second = demo.samples[:2]
+        annotate(up.studio, *up.upload(id, first.path), first)
+        page.goto(up.backend_url)
+        section = page.locator(f"#project-{id}-segmenter")
+
+        def download(text):
+            with page.expect_download(timeout=500_000) as download:
+                section.get_by_role("button", name=text).click()
+            return zipfile.ZipFile(download.value.path())
+
+        (trained := download("Train a small model")).extractall(tmp_path)
+        assert len(maskloop.load(tmp_path / "segmenter").predict(first.path)) >= len(first.instances) / 2
+        assert (tmp_path / "segmenter" / "deploy" / "model.onnx").is_file()
+        assert not [name for name in trained.namelist() if name.endswith(".jpg")]
+        expect(section).to_contain_text("ms an image")
+
+        summary = "segmenter/summary.txt"
+        assert download("Download the small model").read(summary) == trained.read(summary)
+        annotate(up.studio, *up.upload(id, second.path), second)
+        expect(section).to_contain_text("have changed since")

@@ -3,17 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from maskloop.api.fitting import fit
+from maskloop.inference.labelling import unfinished_images
 from maskloop.loop.model import Model
 from maskloop.loop.prediction_cache import PredictionCache
 from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Sample, Split
+from maskloop_core.images.video import is_video
 from maskloop_core.metrics.threshold import Matches, Scores
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, silent
 
 FEWEST_TO_COMPARE = 30  # true objects
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingData:
+    labelled: Dataset
+    unlabelled: dict[str, Path]
+    workspace: Workspace | None  # whose cached features spare the teacher some work
+
+    @classmethod
+    def of(
+        cls, labelled: Dataset, images: Mapping[str, Path], workspace: Workspace | None, notes: Notes
+    ) -> Self:
+        """Of `images`, those that people have not finished are left to the teacher."""
+        unfinished, to_label = set(unfinished_images(images, labelled)), {}
+        for name, path in images.items():
+            if is_video(path):
+                notes.left_out("video", name)
+            elif path in unfinished:
+                to_label[name] = path
+        return cls(labelled, to_label, workspace)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,23 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from maskloop.cli.options import ClassFieldOption, ImagesOption, MasksOption, ProjectOption
 from maskloop.cli.rasters import BandsOption
 from maskloop.cli.terminal import progress_on_stderr
-from maskloop_core.errors import MaskloopError
 from maskloop_core.notes import Notes
-from maskloop_core.progress import Progress
 from maskloop_models.segmenters.catalog import ARCHITECTURES, FULL, find_architecture
-
-if TYPE_CHECKING:
-    from maskloop.api.teaching import Teaching
-    from maskloop.cli.training_data import TrainingData
-    from maskloop_models.segmenters.run import Run
-    from maskloop_training.training import TrainingSettings
 
 app = typer.Typer()
 
@@ -53,7 +45,7 @@ def train(
         int | None, typer.Option(min=1, max=10_000, help="By default, set by the recipe.")
     ] = None,
     imgsz: Annotated[
-        int | None, typer.Option(min=1, help="The network's longer side: 320 on a CPU, the paper's on a GPU.")
+        int | None, typer.Option(min=1, help="The network's longer side. By default it suits the objects.")
     ] = None,
     batch: Annotated[int | None, typer.Option(min=2, help="Images in a step, over all devices.")] = None,
     recipe: Annotated[
@@ -83,16 +75,13 @@ def train(
     with progress_on_stderr() as progress:
         given = read_training_data(data, unlabelled, project, options, notes := Notes(), progress)
         _say(*notes.summary())
-        from maskloop_training import training
+        from maskloop.api.training import TrainingSettings, train_segmenter
         from maskloop_training.private import private_folder
 
-        settings = training.TrainingSettings(
+        settings = TrainingSettings(
             model, variant, recipe == "paper", epochs, imgsz, batch, seed, device, start_from, pretrained
         )
-        teaching = _teach(given, out, settings, progress) if given.unlabelled else None
-        run = training.train(teaching.dataset if teaching else given.labelled, out, settings, progress, _say)
-        _make_ready(run, progress)
-        summary = _summary(run, teaching, progress) if teaching else []
+        summary = train_segmenter(given, out, settings, progress, _say)
     _say(f"The run holds none of your images; pictures of its training are in {private_folder(out)}.")
     print(*summary, f"Trained {out}. Try it: maskloop predict {out} IMAGES --out DIR", sep="\n")
 
@@ -156,51 +145,6 @@ def deploy(
     with progress_on_stderr() as progress:
         deployed = deployment.deploy(trained, file_format, progress)
     print(deployed)
-
-
-def _teach(given: "TrainingData", out: Path, settings: "TrainingSettings", progress: Progress) -> "Teaching":
-    from maskloop.api.teaching import teach
-    from maskloop.workspace import Workspace
-    from maskloop_training.data.selection import with_splits
-    from maskloop_training.training import WORK_FOLDER, check_settings
-
-    check_settings(out, settings)  # before the teacher spends minutes
-    labelled = with_splits(given.labelled, settings.seed, notes := Notes(), progress)
-    teaching = teach(
-        labelled,
-        given.unlabelled,
-        given.workspace or Workspace(out / WORK_FOLDER / "teacher"),
-        device=None if settings.device == "auto" else settings.device.partition(",")[0],
-        seed=settings.seed,
-        notes=notes,
-        progress=progress,
-    )
-    taught = teaching.dataset.samples[len(labelled.samples) :]
-    objects = sum(len(sample.instances) for sample in taught)
-    _say(*notes.summary(), f"The teacher labelled {objects} objects in {len(taught)} images.")
-    return teaching
-
-
-def _make_ready(run: "Run", progress: Progress) -> None:
-    from maskloop_training import deployment
-
-    try:
-        _say(str(deployment.deploy(run, "openvino", progress)))
-    except MaskloopError as error:
-        _say(f"{error} The model is saved, and will run on PyTorch.")
-    try:
-        deployment.calibrate(run, progress)
-    except MaskloopError:
-        _say("An int8 model would stray too far from this one, so the run holds none.")
-
-
-def _summary(run: "Run", teaching: "Teaching", progress: Progress) -> list[str]:
-    from maskloop.inference.segmenter import SegmenterModel
-    from maskloop_training.report import size_and_speed
-
-    student = SegmenterModel.load(run.folder)
-    cost = size_and_speed(run, student.predictor, teaching.held_out or teaching.dataset.samples)
-    return [*teaching.compared_with(student, progress), cost]
 
 
 def _say(*lines: str) -> None:

@@ -2,24 +2,16 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from maskloop.inference.labelling import unfinished_images
+from maskloop.api.teaching import TrainingData
 from maskloop.inference.sources import find_sources
 from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset
 from maskloop_core.errors import MaskloopError
 from maskloop_core.formats import read_dataset
 from maskloop_core.formats.reading import ReadingOptions, merge_datasets
-from maskloop_core.images.video import is_video
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
-
-
-class TrainingData(NamedTuple):
-    labelled: Dataset
-    unlabelled: dict[str, Path]
-    workspace: Workspace | None  # whose cached features spare the teacher some work
 
 
 def read_training_data(
@@ -43,17 +35,12 @@ def read_training_data(
     labelled = merge_datasets(datasets, notes=notes)
     if unlabelled:
         images = find_sources([unlabelled], unlabelled, notes)
-    unfinished, to_label = set(unfinished_images(images, labelled)), {}
-    for name, path in images.items():
-        if is_video(path):
-            notes.left_out("video", name)
-        elif path in unfinished:
-            to_label[name] = path
-    if unlabelled and not to_label:
+    given = TrainingData.of(labelled, images, home, notes)
+    if unlabelled and not given.unlabelled:
         raise MaskloopError(
             f"{unlabelled} holds no image that is still to be labelled; leave out --unlabelled."
         )
-    return TrainingData(labelled, to_label, home)
+    return given
 
 
 def _read_workspace(

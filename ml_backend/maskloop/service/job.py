@@ -20,6 +20,7 @@ class JobKind(StrEnum):
     REFRESH = "refresh"  # pre-label tasks again that hold an earlier model's prediction
     THOROUGH_ROUND = "thorough-round"  # with decoder tuning
     EXPORT = "export"  # a download for the project page
+    SEGMENTER = "segmenter"  # the download that takes a training
     LABEL_ALL = "label-all"  # counts, maps and pictures of the whole project
     SURVEY = "survey"  # draw images at random for people to check
     COMMAND = "command"  # a command line handed in by `maskloop submit`
@@ -45,6 +46,7 @@ TITLES = {
     JobKind.REFRESH: "Renewing pre-labels",
     JobKind.THOROUGH_ROUND: "Training thoroughly",
     JobKind.EXPORT: "Making a download",
+    JobKind.SEGMENTER: "Training a small model",
     JobKind.LABEL_ALL: "Labelling everything",
     JobKind.SURVEY: "Drawing images to check",
     JobKind.COMMAND: "Running a submitted command",

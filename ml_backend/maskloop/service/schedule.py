@@ -13,8 +13,9 @@ from maskloop.service.failures import Failure
 from maskloop.service.job import Job, JobKind
 from maskloop.workspace import ProjectKey
 
+_LONG = (JobKind.EXPORT, JobKind.LABEL_ALL, JobKind.SURVEY, JobKind.COMMAND)
 # Somebody pressed a button for these or submitted them, and no sync asks for them again.
-BY_REQUEST = (JobKind.EXPORT, JobKind.LABEL_ALL, JobKind.SURVEY, JobKind.COMMAND)
+BY_REQUEST = (*_LONG, JobKind.SEGMENTER)
 
 # A worker runs one job of each lane at a time, so a round never holds up the next image. Urgent kinds first.
 LANES = (
@@ -23,7 +24,8 @@ LANES = (
         *(JobKind.QUICK_ROUND, JobKind.RETRIEVE, JobKind.WARM_UP, JobKind.RANK, JobKind.TILES),
         *(JobKind.REFRESH, JobKind.THOROUGH_ROUND),
     ),
-    BY_REQUEST,
+    _LONG,
+    (JobKind.SEGMENTER,),
 )
 
 _AWAITED = (JobKind.QUICK_ROUND, JobKind.RETRIEVE)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,13 +9,12 @@ from contextlib import suppress
 from itertools import count
 from typing import NoReturn
 
-import psutil
-
 from maskloop.service.context import Context, Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
 from maskloop.service.jobs import deliveries, ordering, preparing, results, rounds, sync
 from maskloop.service.memory import give_back_freed_memory
+from maskloop.service.priority import take_lowest_priority
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
 from maskloop.service.status.notes import (
     HEARTBEAT_S,
@@ -48,6 +46,7 @@ _WORK: dict[JobKind, Callable[[Project, Job, Progress], list[Job]]] = {
     JobKind.REFRESH: preparing.prepare,
     JobKind.THOROUGH_ROUND: rounds.train,
     JobKind.EXPORT: deliveries.export,
+    JobKind.SEGMENTER: deliveries.export,
     JobKind.LABEL_ALL: results.label_all,
     JobKind.SURVEY: results.draw_checks,
 }
@@ -69,7 +68,7 @@ class Worker:
 
     def run_until_interrupted(self) -> NoReturn:
         _ = self._context.access.studio, self._context.queue  # a missing setting should end the command
-        _yield_to_clicks()
+        take_lowest_priority()
         give_back_freed_memory()
         threading.Thread(target=self._load_early, daemon=True).start()
         workspace = self._context.workspace
@@ -182,12 +181,3 @@ class Worker:
             context.workspace.problems.clear(SERVICE_TOPIC)
         except Exception as error:
             context.workspace.problems.report(SERVICE_TOPIC, [explain_failure("Queueing work", error)])
-
-
-def _yield_to_clicks() -> None:
-    """Take the lowest priority. On Linux it belongs to a thread, so this comes before any is started."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # or PyTorch's threads spin while one is held up
-    if sys.platform == "win32":
-        psutil.Process().nice(psutil.IDLE_PRIORITY_CLASS)
-    else:
-        os.nice(19)

@@ -9,7 +9,7 @@ from pathlib import Path
 from maskloop.processes import Service
 from maskloop.service.context import Project
 from maskloop.service.job import Job, JobKind
-from maskloop.service.jobs import results
+from maskloop.service.jobs import results, segmenter
 from maskloop.service.prelabelling import model_version
 from maskloop.service.queues import JobQueue
 from maskloop.service.results.downloads import Download, download_stamp
@@ -31,11 +31,18 @@ def export(project: Project, job: Job, progress: Progress) -> list[Job]:
         staged(archive) as aside,
         tempfile.TemporaryDirectory(prefix=partial_path(archive).stem, dir=archive.parent) as scratch,
     ):
-        version = _write(project, kind, Path(scratch, kind), progress)
+        version, summary = "", []
+        if kind == "segmenter":
+            shutil.copytree(run := segmenter.current_run(project, labels, progress), Path(scratch, kind))
+            summary = segmenter.read_summary(run)
+        else:
+            version = _write(project, kind, Path(scratch, kind), progress)
         progress("Packing the download", 0, 0)
         shutil.make_archive(str(aside.with_suffix("")), "zip", scratch, kind)
     stamp = download_stamp(project.folder, kind, labels, version)
-    Download(started_s=started_s, stamp=stamp).save(Download.path(project.folder, kind))
+    Download(started_s=started_s, stamp=stamp, summary=tuple(summary)).save(
+        Download.path(project.folder, kind)
+    )
     return [Job(kind=JobKind.SYNC, project=project.key)]
 
 

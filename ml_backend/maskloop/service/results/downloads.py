@@ -7,13 +7,14 @@ from maskloop.records import Record
 from maskloop.service.results.findings import Choices, results_stamp
 from maskloop.workspace import ProjectFolder
 
-DownloadKind = Literal["yolo", "coco", "voc", "results", "model"]
+DownloadKind = Literal["yolo", "coco", "voc", "results", "model", "segmenter"]
 DOWNLOAD_KINDS: tuple[DownloadKind, ...] = get_args(DownloadKind)
 
 
 class Download(Record):
     started_s: float  # Unix time; it holds every label submitted before then
     stamp: str
+    summary: tuple[str, ...] = ()  # what the page says of it
 
     @classmethod
     def path(cls, project: ProjectFolder, kind: str) -> Path:

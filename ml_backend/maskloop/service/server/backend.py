@@ -11,6 +11,7 @@ from maskloop.inference.gestures import Segment
 from maskloop.service.context import Context
 from maskloop.service.job import Job, JobKind
 from maskloop.service.prelabelling import NO_MODEL_VERSION, model_version, prelabel
+from maskloop.service.priority import threads_behind_clicks
 from maskloop.service.server.clicks import Clicks
 from maskloop.service.server.gestures import addon_setup, answer_gesture
 from maskloop.service.server.hints import Hints
@@ -36,6 +37,7 @@ class Backend:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._clicks, self._searches = Clicks(), Searches()
+        self._behind_clicks = threads_behind_clicks()
         self.hints = Hints(context.queue, context.workspace)
 
     def warm_up(self, progress: Progress) -> None:
@@ -66,7 +68,7 @@ class Backend:
             config = parse_config(request.label_config)
             config.require_output()
             if context is None:
-                answers = self._prelabel(project, request.tasks, config)
+                answers = self._behind_clicks.submit(self._prelabel, project, request.tasks, config).result()
             else:
                 answers = [self._click(project, request.tasks[0], config, context)]
         except Exception as error:
@@ -116,7 +118,8 @@ class Backend:
         path = self.context.access.images.fetch(urls[item_index], project, task.id)
         size_hw = read_size_hw(path)
         if gesture and gesture.name == "similar":
-            return self._searches.answer(self.context.project(project), gesture, config, path, size_hw)
+            search = self.context.project(project), gesture, config, path, size_hw
+            return self._behind_clicks.submit(self._searches.answer, *search).result()
         segment = self._segmenter(project, path, size_hw)
         if gesture:
             return answer_gesture(gesture, config, size_hw, segment)

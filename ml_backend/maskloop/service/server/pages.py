@@ -95,7 +95,8 @@ def page_routes(context: Context, metrics: Metrics) -> APIRouter:
         Download.path(folder, kind).unlink(
             missing_ok=True
         )  # so that nobody takes the last one for the new one
-        return start(Job(kind=JobKind.EXPORT, project=folder.key, arguments=(kind,)))
+        job_kind = JobKind.SEGMENTER if kind == "segmenter" else JobKind.EXPORT
+        return start(Job(kind=job_kind, project=folder.key, arguments=(kind,)))
 
     @router.get("/exports/{project}/{kind}")
     def download(project: str, kind: DownloadKind, since: float | None = None) -> Response:

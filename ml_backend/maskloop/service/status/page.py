@@ -29,7 +29,7 @@ class ProjectPage:
     choices: Choices
     findings: Findings | None
     are_findings_current: bool
-    downloads: dict[str, float]  # by kind: when the latest was begun
+    downloads: dict[str, Download]  # the latest of each kind
 
     @property
     def can_label(self) -> bool:
@@ -64,7 +64,7 @@ def _page(
             and findings
             and findings.stamp == results_stamp(labels.stamp, labels.model_version, choices)
         ),
-        downloads={kind: download.started_s for kind, download in made.items() if download},
+        downloads={kind: download for kind, download in made.items() if download},
     )
 
 

@@ -71,8 +71,7 @@ class Trial:
     def ultralytics(self) -> Figures:
         def measure(folder: Path) -> Figures:
             files = self.data / "train.json", self.data / "test.json", folder
-            imgsz = Run.open(self._folder(FULL)).config.imgsz
-            options = "--seed", self.seed, "--seconds", ours["wall_s"], "--imgsz", imgsz
+            options = "--seed", self.seed, "--seconds", ours["wall_s"]
             command = [sys.executable, "-m", "benchmarks.ultralytics_trainer", *files, *options]
             subprocess.run(list(map(str, command)), stdout=sys.stderr, check=True)
             return ours | {"rival": self._f1(folder)}

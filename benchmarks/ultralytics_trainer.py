@@ -3,6 +3,7 @@
 python -m benchmarks.ultralytics_trainer TRAIN_DATASET TEST_DATASET OUT --seconds S [--imgsz 320] [--seed 0]
 
 It runs as a program of its own, since that trainer changes much in its process. All else is at its defaults.
+At a larger size it gets through too few epochs on a CPU to learn much.
 """
 
 import argparse

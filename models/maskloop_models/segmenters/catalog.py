@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 FULL = "full"
 BASELINE = "baseline"
-RECOMMENDED = "alss-yolo-seg"  # it measures best; see docs/segmenters.md
+RECOMMENDED = "improved-yolo11n-seg"  # it measures best; see docs/segmenters.md
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,11 @@ def silent(phase: str, done: int, total: int) -> None:
     """Report nothing."""
 
 
+def within(stage: str, progress: Progress) -> Progress:
+    """Report each phase as a part of a longer stage."""
+    return lambda phase, done, total: progress(f"{stage}: {phase}", done, total)
+
+
 def with_duration(phase: str, seconds: float) -> str:
     """Add how long a phase will take, if that is a minute or more."""
     if seconds < 60:

@@ -186,7 +186,10 @@ def test_checking_the_drawn_images_gives_the_true_totals(up, browser, demo):
 
 
 @pytest.mark.slow
-def test_one_click_trains_a_small_model_and_another_only_downloads_it(up, browser, demo, tmp_path):
+@pytest.mark.timeout(1800)
+def test_a_small_model_trains_through_a_reload_and_is_kept_until_the_labels_change(
+    up, browser, demo, tmp_path
+):
     with up.project(connected=True) as id, closing(new_page(browser)) as page:
         first, second = demo.samples[:2]
         annotate(up.studio, *up.upload(id, first.path), first)
@@ -194,15 +197,19 @@ def test_one_click_trains_a_small_model_and_another_only_downloads_it(up, browse
         section = page.locator(f"#project-{id}-segmenter")
 
         def download(text):
-            with page.expect_download(timeout=500_000) as download:
+            with page.expect_download() as download:
                 section.get_by_role("button", name=text).click()
             return zipfile.ZipFile(download.value.path())
 
-        (trained := download("Train a small model")).extractall(tmp_path)
+        section.get_by_role("button", name="Train a small model").click()
+        expect(section).to_contain_text("Small model: Training")
+        page.reload()
+        expect(section.get_by_role("button")).to_be_disabled()
+        expect(section).to_contain_text("ms an image", timeout=1_500_000)
+        (trained := download("Download the small model")).extractall(tmp_path)
         assert len(maskloop.load(tmp_path / "segmenter").predict(first.path)) >= len(first.instances) / 2
         assert (tmp_path / "segmenter" / "deploy" / "model.onnx").is_file()
         assert not [name for name in trained.namelist() if name.endswith(".jpg")]
-        expect(section).to_contain_text("ms an image")
 
         summary = "segmenter/summary.txt"
         assert download("Download the small model").read(summary) == trained.read(summary)

@@ -25,7 +25,7 @@ def write_record(
     record = {
         "version": 1,
         "settings": settings,
-        "recipe": asdict(recipe),
+        "recipe": asdict(recipe) | {"objective": recipe.objective.__name__},
         "training_images": {sample.name: content_digest(sample.path, sample.bands) for sample in training},
         "validation_images": {
             sample.name: content_digest(sample.path, sample.bands) for sample in validation

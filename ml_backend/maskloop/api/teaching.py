@@ -49,7 +49,8 @@ class Teaching:
         if self.teacher is None:
             return [
                 "There are too few labels to tell how the student compares with its teacher: that takes "
-                f"{FEWEST_TO_COMPARE} objects in held-out images. Label more, or give a test split."
+                f"{FEWEST_TO_COMPARE} objects in held-out images. Some are held out once 20 are labelled; "
+                "or give a test split."
             ]
         ours, theirs = score(student, self.held_out, progress), self.teacher
         lines = [f"On {len(self.held_out)} images with {ours.true} objects, which neither model trained on:"]

@@ -8,7 +8,7 @@ from maskloop.inference.segmenter import SegmenterModel
 from maskloop.workspace import Workspace
 from maskloop_core.errors import MaskloopError
 from maskloop_core.notes import Notes
-from maskloop_core.progress import Progress
+from maskloop_core.progress import Progress, within
 from maskloop_models.segmenters.run import Run
 from maskloop_training import deployment
 from maskloop_training.data.selection import with_splits
@@ -46,7 +46,7 @@ def _taught(
         device=None if settings.device == "auto" else settings.device.partition(",")[0],
         seed=settings.seed,
         notes=notes,
-        progress=progress,
+        progress=within("Teacher", progress),
     )
     for line in notes.summary():
         say(line)

@@ -12,9 +12,10 @@ from typing import NoReturn
 from maskloop.service.context import Context, Project
 from maskloop.service.failures import Failures
 from maskloop.service.job import TITLES, Job, JobKind
-from maskloop.service.jobs import deliveries, ordering, preparing, results, rounds, sync
+from maskloop.service.jobs import deliveries, ordering, preparing, results, rounds, segmenter, sync
 from maskloop.service.memory import give_back_freed_memory
 from maskloop.service.priority import take_lowest_priority
+from maskloop.service.results.downloads import download_job
 from maskloop.service.schedule import GIVES_WAY_TO, LANES, gives_way
 from maskloop.service.status.notes import (
     HEARTBEAT_S,
@@ -74,14 +75,17 @@ class Worker:
         workspace = self._context.workspace
         for folder in (workspace.state, workspace.cache, *workspace.served_images.glob("maskloop-*")):
             remove_leftovers(folder, recursive=True)
+        Heartbeat.forget_all(workspace)
         with workspace.starting_lock():
             pass
         for failure in self._failures.all():  # whoever restarts a worker may have mended their cause
             self._failures.forget(failure.job)
         for project in workspace.projects():
-            if results.unfinished_marker(project).exists():
-                with suppress(MaskloopError):  # a queue that is down is reported below
+            with suppress(MaskloopError):  # a queue that is down is reported below
+                if results.unfinished_marker(project).exists():
                     self._context.queue.put(Job(kind=JobKind.LABEL_ALL, project=project.key))
+                if segmenter.unfinished_marker(project).exists():
+                    self._context.queue.put(download_job(project.key, "segmenter"))
         for kinds in LANES:
             threading.Thread(target=self._consume, args=(kinds,), daemon=True).start()
         with suppress(KeyboardInterrupt):

@@ -7,9 +7,10 @@ from pathlib import Path
 from maskloop.api.teaching import TrainingData
 from maskloop.service.context import Project
 from maskloop.studio.inventory import take_inventory
+from maskloop.workspace import ProjectFolder
 from maskloop_core.files import write_atomically
 from maskloop_core.notes import Notes
-from maskloop_core.progress import Progress
+from maskloop_core.progress import Progress, within
 from maskloop_models.runtimes.devices import cuda_or_cpu
 from maskloop_models.segmenters.catalog import RECOMMENDED
 from maskloop_models.segmenters.run import CONFIG_FILE
@@ -17,6 +18,11 @@ from maskloop_models.segmenters.run import CONFIG_FILE
 log = logging.getLogger(__name__)
 
 _SUMMARY_FILE = "summary.txt"
+
+
+def unfinished_marker(project: ProjectFolder) -> Path:
+    """It outlasts the job only if the worker is killed, and then the next worker resumes."""
+    return project.path / "training-a-segmenter"
 
 
 def current_run(project: Project, labels_stamp: str, progress: Progress) -> Path:
@@ -28,7 +34,11 @@ def current_run(project: Project, labels_stamp: str, progress: Progress) -> Path
     for folder in home.glob("*"):
         if folder != run.parent or (run / CONFIG_FILE).exists():  # trained, but cut off before its summary
             shutil.rmtree(folder)
-    summary = _train(project, run, lambda phase, *steps: progress(f"Small model: {phase}", *steps))
+    try:
+        unfinished_marker(project.folder).touch()
+        summary = _train(project, run, within("Small model", progress))
+    finally:
+        unfinished_marker(project.folder).unlink(missing_ok=True)
     write_atomically(run / _SUMMARY_FILE, "".join(f"{line}\n" for line in summary).encode())
     return run
 

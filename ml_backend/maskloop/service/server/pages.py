@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from maskloop.service.context import Context
 from maskloop.service.failures import Failures
 from maskloop.service.job import Job, JobKind
-from maskloop.service.results.downloads import Download, DownloadKind, download_stamp
+from maskloop.service.results.downloads import Download, DownloadKind, download_job, download_stamp
 from maskloop.service.results.findings import Choices, plots_file, results_folder
 from maskloop.service.server.bodies import read_body
 from maskloop.service.status.metrics import Metrics
@@ -95,8 +95,7 @@ def page_routes(context: Context, metrics: Metrics) -> APIRouter:
         Download.path(folder, kind).unlink(
             missing_ok=True
         )  # so that nobody takes the last one for the new one
-        job_kind = JobKind.SEGMENTER if kind == "segmenter" else JobKind.EXPORT
-        return start(Job(kind=job_kind, project=folder.key, arguments=(kind,)))
+        return start(download_job(folder.key, kind))
 
     @router.get("/exports/{project}/{kind}")
     def download(project: str, kind: DownloadKind, since: float | None = None) -> Response:

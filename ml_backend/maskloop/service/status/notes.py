@@ -40,6 +40,12 @@ class Heartbeat(Record):
     def leave(self, workspace: Workspace) -> None:
         self.save(workspace.state / "workers" / f"{self.name}.json")
 
+    @staticmethod
+    def forget_all(workspace: Workspace) -> None:
+        """The living soon leave new ones, and the dead are no longer shown at work."""
+        for path in workspace.state.glob("workers/[!.]*.json"):
+            path.unlink(missing_ok=True)
+
     @classmethod
     def of_living_workers(cls, workspace: Workspace) -> list[Self]:
         living = []

@@ -80,6 +80,7 @@ def _waiting(own: Sequence[JobStatus], jobs: Sequence[JobStatus]) -> list[str]:
     for lane in LANES:
         ahead = next((job.kind for job in running if job.kind in lane), None)
         for kind in (kind for kind in lane if queued[kind] and kind not in (*_HOUSEKEEPING, ahead)):
-            lines.append(f"{TITLES[kind]}, after {TITLES[ahead].lower()}" if ahead else TITLES[kind])
+            after = f", after {TITLES[ahead][0].lower()}{TITLES[ahead][1:]}" if ahead else ""
+            lines.append(TITLES[kind] + after)
             ahead = kind
     return lines

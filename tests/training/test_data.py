@@ -85,7 +85,7 @@ def test_mosaics_seek_out_a_rare_class(tiles):
 
 def test_without_mosaics_some_crops_go_to_a_rare_class(tiles):
     stone = Instance("stone", Mask.filled(Window(2, 2, 10, 10)))
-    tiles = [replace(tiles[0], instances=(stone,)), *tiles[1:]]
+    tiles = [replace(tiles[0], instances=(*tiles[0].instances, stone)), *tiles[1:]]
     rngs = map(np.random.default_rng, range(100))
     crops = [augmented_tile(tiles, 1, (48, 48), Augmentation(), rng, rare_spots(tiles)) for rng in rngs]
     assert 10 < sum(each.label == "stone" for crop in crops for each in crop.instances) < 30

@@ -198,7 +198,7 @@ def test_a_small_model_trains_through_a_reload_and_is_kept_until_the_labels_chan
 
         def download(text):
             with page.expect_download() as download:
-                section.get_by_role("button", name=text).click()
+                section.get_by_text(text).click()
             return zipfile.ZipFile(download.value.path())
 
         section.get_by_role("button", name="Train a small model").click()
@@ -215,3 +215,4 @@ def test_a_small_model_trains_through_a_reload_and_is_kept_until_the_labels_chan
         assert download("Download the small model").read(summary) == trained.read(summary)
         annotate(up.studio, *up.upload(id, second.path), second)
         expect(section).to_contain_text("have changed since")
+        assert download("Download it as it is").read(summary) == trained.read(summary)

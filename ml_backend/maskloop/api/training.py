@@ -24,7 +24,8 @@ def train_segmenter(
     """Train into `out`, or resume there. Return what the model costs, and how it compares with a teacher."""
     teaching = _taught(given, out, settings, progress, say) if given.unlabelled else None
     dataset = teaching.dataset if teaching else given.labelled
-    _make_ready(run := train(dataset, out, settings, progress, say), progress, say)
+    run = train(dataset, out, settings, progress, say)
+    _make_ready(run, progress, say)
     student = SegmenterModel.load(out)
     comparison = teaching.compared_with(student, progress) if teaching else []
     return [*comparison, size_and_speed(run, student.predictor, dataset.samples)]
@@ -51,9 +52,8 @@ def _taught(
     for line in notes.summary():
         say(line)
     taught = teaching.dataset.samples[len(labelled.samples) :]
-    say(
-        f"The teacher labelled {sum(len(each.instances) for each in taught)} objects in {len(taught)} images."
-    )
+    objects = sum(len(sample.instances) for sample in taught)
+    say(f"The teacher labelled {objects} objects in {len(taught)} images.")
     return teaching
 
 

@@ -18,10 +18,11 @@ def test_a_workspace_gives_its_labels_and_its_other_images(up, demo):
         with pytest.raises(MaskloopError, match="label a few images first"):
             read()
         annotate(up.studio, first, demo.samples[0])
-        labelled, unlabelled, workspace = read()
+        given = read()
 
-    [sample] = labelled.samples
+    [sample] = given.labelled.samples
     assert len(sample.instances) == len(demo.samples[0].instances)
-    assert {*map(content_digest, unlabelled.values())} == {content_digest(s.path) for s in demo.samples[1:3]}
-    assert workspace.root == up.workspace
+    unlabelled = {*map(content_digest, given.unlabelled.values())}
+    assert unlabelled == {content_digest(s.path) for s in demo.samples[1:3]}
+    assert given.workspace.root == up.workspace
     assert notes.summary() == []

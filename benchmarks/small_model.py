@@ -21,12 +21,12 @@ import typer
 
 import maskloop
 from benchmarks.loop_bench import WORK, Bench, WorkOption, print_row
+from benchmarks.prelabels.quality import f1
 from benchmarks.segmenter_speed import median_ms, one_by_one, stock_yolo
 from maskloop.api.teaching import teach
 from maskloop.workspace import Workspace
 from maskloop_core.dataset import Dataset, Split
 from maskloop_core.formats import write_coco_file
-from maskloop_core.metrics.threshold import Matches
 from maskloop_core.notes import Notes
 from maskloop_models.segmenters.catalog import BASELINE, FULL
 from maskloop_models.segmenters.run import Run
@@ -105,7 +105,7 @@ class Trial:
     def _f1(self, folder: Path) -> float:
         found = {each.path.name: each.instances for each in maskloop.read(folder / "predicted.json").samples}
         truth = self._read(Split.TEST).samples
-        return Matches.of((each.instances, found.get(each.path.name, ())) for each in truth).at(0).f1
+        return f1((each.instances, found.get(each.path.name, ())) for each in truth)
 
     def _read(self, split: Split) -> Dataset:
         return maskloop.read(self.data / f"{split}.json")

@@ -62,3 +62,13 @@ def write_atomically(target: Path, content: bytes, *, private: bool = False) -> 
     with staged(target) as aside:
         aside.touch(mode=0o600 if private else 0o666)
         aside.write_bytes(content)
+
+
+@contextmanager
+def marking(marker: Path) -> Iterator[None]:
+    """Keep an empty file for the length of a block. It is left behind only if the process is killed."""
+    try:
+        marker.touch()
+        yield
+    finally:
+        marker.unlink(missing_ok=True)

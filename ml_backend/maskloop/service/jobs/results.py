@@ -34,7 +34,7 @@ from maskloop.studio.labels import LabelledTask, training_set
 from maskloop.workspace import ProjectFolder
 from maskloop_core.dataset import Provenance, Sample
 from maskloop_core.errors import MaskloopError, UnreadableImageError
-from maskloop_core.files import staged
+from maskloop_core.files import marking, staged
 from maskloop_core.label_studio.config import LabelConfig
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress
@@ -97,21 +97,17 @@ def current_model(project: Project, progress: Progress) -> tuple[str, Model]:
 def current_results(project: Project, progress: Progress) -> Path:
     """Return the folder of results, after making them anew if anything has changed."""
     folder, marker = results_folder(project.folder), unfinished_marker(project.folder)
-    with FileLock(folder.with_suffix(".lock")):
-        try:
-            marker.touch()
-            (version, model), choices = current_model(project, progress), Choices.of(project.folder)
-            config = project.studio.config()
-            tasks = project.studio.labels(config, progress, thorough=True)
-            stamp = results_stamp(labels_stamp(config, tasks, count_tasks(project.studio)), version, choices)
-            earlier = Findings.load_if_sound(Findings.path(folder))
-            # An image that was left out may be back.
-            if earlier is None or earlier.stamp != stamp or earlier.lacks_images:
-                with staged(folder) as aside:
-                    _make(project, model, config, tasks, choices, stamp, aside, progress)
-                    shutil.rmtree(folder, ignore_errors=True)
-        finally:
-            marker.unlink(missing_ok=True)
+    with FileLock(folder.with_suffix(".lock")), marking(marker):
+        (version, model), choices = current_model(project, progress), Choices.of(project.folder)
+        config = project.studio.config()
+        tasks = project.studio.labels(config, progress, thorough=True)
+        stamp = results_stamp(labels_stamp(config, tasks, count_tasks(project.studio)), version, choices)
+        earlier = Findings.load_if_sound(Findings.path(folder))
+        # An image that was left out may be back.
+        if earlier is None or earlier.stamp != stamp or earlier.lacks_images:
+            with staged(folder) as aside:
+                _make(project, model, config, tasks, choices, stamp, aside, progress)
+                shutil.rmtree(folder, ignore_errors=True)
     return folder
 
 

@@ -8,7 +8,7 @@ from maskloop.api.teaching import TrainingData
 from maskloop.service.context import Project
 from maskloop.studio.inventory import take_inventory
 from maskloop.workspace import ProjectFolder
-from maskloop_core.files import write_atomically
+from maskloop_core.files import marking, write_atomically
 from maskloop_core.notes import Notes
 from maskloop_core.progress import Progress, within
 from maskloop_models.runtimes.devices import cuda_or_cpu
@@ -34,11 +34,8 @@ def current_run(project: Project, labels_stamp: str, progress: Progress) -> Path
     for folder in home.glob("*"):
         if folder != run.parent or (run / CONFIG_FILE).exists():  # trained, but cut off before its summary
             shutil.rmtree(folder)
-    try:
-        unfinished_marker(project.folder).touch()
+    with marking(unfinished_marker(project.folder)):
         summary = _train(project, run, within("Small model", progress))
-    finally:
-        unfinished_marker(project.folder).unlink(missing_ok=True)
     write_atomically(run / _SUMMARY_FILE, "".join(f"{line}\n" for line in summary).encode())
     return run
 
